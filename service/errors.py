@@ -1,0 +1,2 @@
+from ..models.errors import ImageError, ModelError
+USER_ERRORS = (ModelError, ImageError)
