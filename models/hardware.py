@@ -22,6 +22,12 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", int(index or 0))
 
 
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 def usable_threads(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may use. A container sees all of its host's, but is throttled past its quota."""
     cores = torch.get_num_threads()

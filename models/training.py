@@ -15,6 +15,7 @@ from .architectures import ARCHITECTURES
 from .card import CARD_NAME, Card, write_card
 from .datasets import TrainingSet, load_training_set
 from .errors import ModelError
+from .hardware import has_fast_bfloat16
 from .preprocessing import Normalise
 from .recipes import Recipe
 
@@ -100,7 +101,7 @@ def _train_epoch(
     for step, rows in enumerate(torch.randperm(len(data.targets)).tensor_split(steps)):
         optimiser.param_groups[0]["lr"] = recipe.learning_rate_at(epoch + (step + 0.5) / steps)
         images = recipe.augment(normalise(data.pixels.index_select(0, rows).to(device, non_blocking=True)))
-        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
             loss = F.cross_entropy(network(images), data.targets[rows].to(device, non_blocking=True))
         optimiser.zero_grad()
         loss.backward()

@@ -1,0 +1,131 @@
+"""Increasing maps g that act on each logit alone, with their derivatives.
+
+`gradient(z, g, upstream)` is the derivative of Σ upstream·g over the class axis with respect to the map's parameters,
+which replace that axis. It is given g(z) so that nothing is computed twice.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Literal, TypeAlias
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, FiniteFloat
+from torch import Tensor
+from torch.linalg import vecdot
+
+Positive: TypeAlias = Annotated[float, Field(gt=0, le=1e12, allow_inf_nan=False)]
+
+# Far past the knee the softplus is flat to the last bit, and distinct logits would tie. Blending in this share of
+# the straight line keeps them apart in float64, and moves a probability by less than float32 can show.
+_LEAK = 1e-9
+
+
+@dataclass(frozen=True)
+class Temperature:
+    """g(z) = t·z. The factor multiplies, so t < 1 softens; most libraries divide by 1/t."""
+
+    t: Positive
+    kind: Literal["temperature"] = "temperature"
+
+    @property
+    def max_slope(self) -> float:
+        return self.t
+
+    def __call__(self, z: Tensor) -> Tensor:
+        return z * self.t
+
+    def slope(self, z: Tensor) -> Tensor:
+        return torch.full_like(z, self.t)
+
+    def gradient(self, z: Tensor, g: Tensor, upstream: Tensor) -> Tensor:
+        return vecdot(upstream, z).unsqueeze(-1)
+
+
+@dataclass(frozen=True)
+class Softplus:
+    """g(z) = −(c/a)·log(1 + exp(−a(z − b))): slope c for small logits, falling to 0 past the knee b."""
+
+    a: Positive
+    b: FiniteFloat
+    c: Positive
+    kind: Literal["softplus"] = "softplus"
+
+    @property
+    def max_slope(self) -> float:
+        return self.c
+
+    def __call__(self, z: Tensor) -> Tensor:
+        bent = F.softplus(self.b - z, beta=self.a, threshold=40)
+        return bent.mul_(-self.c * (1 - _LEAK)).add_(z, alpha=self.c * _LEAK)
+
+    def slope(self, z: Tensor) -> Tensor:
+        return (self.b - z).mul_(self.a).sigmoid_().mul_(self.c)
+
+    def gradient(self, z: Tensor, g: Tensor, upstream: Tensor) -> Tensor:
+        below = self.b - z
+        pull = (below * self.a).sigmoid_().mul_(upstream)
+        by_b, moment, by_log_c = -self.c * pull.sum(-1), self.c * vecdot(pull, below), vecdot(upstream, g)
+        return torch.stack([-(moment + by_log_c) / self.a, by_b, by_log_c / self.c], dim=-1)
+
+
+@dataclass(frozen=True)
+class Spline:
+    """Piecewise linear, with one more slope than it has knots."""
+
+    knots: Annotated[tuple[FiniteFloat, ...], Field(min_length=1, max_length=256)]
+    slopes: tuple[Positive, ...]
+    kind: Literal["spline"] = "spline"
+
+    def __post_init__(self) -> None:
+        if len(self.slopes) != len(self.knots) + 1 or list(self.knots) != sorted(self.knots):
+            raise ValueError("a spline needs increasing knots, and one more slope than knots")
+
+    @property
+    def max_slope(self) -> float:
+        return max(self.slopes)
+
+    def __call__(self, z: Tensor) -> Tensor:
+        g = torch.zeros_like(z)
+        for slope, piece in zip(self.slopes, self._pieces(z), strict=True):
+            g.add_(piece, alpha=slope)
+        return g
+
+    def slope(self, z: Tensor) -> Tensor:
+        return z.new_tensor(self.slopes)[torch.bucketize(z, z.new_tensor(self.knots))]
+
+    def gradient(self, z: Tensor, g: Tensor, upstream: Tensor) -> Tensor:
+        return torch.stack([piece.mul_(upstream).sum(-1) for piece in self._pieces(z)], dim=-1)
+
+    def _pieces(self, z: Tensor) -> Iterator[Tensor]:
+        return (z.clamp(low, high) for low, high in pairwise((-math.inf, *self.knots, math.inf)))
+
+
+@dataclass(frozen=True)
+class Shifted:
+    """g(z + wᵀz), the paper's section 3.4.2. A row moves as a whole, so it is homogenizing whenever g is."""
+
+    inner: Softplus
+    w: tuple[FiniteFloat, ...]
+    kind: Literal["shifted"] = "shifted"
+
+    @property
+    def max_slope(self) -> float:
+        return self.inner.max_slope
+
+    def __call__(self, z: Tensor) -> Tensor:
+        return self.inner(self._moved(z))
+
+    def gradient(self, z: Tensor, g: Tensor, upstream: Tensor) -> Tensor:
+        by_inner = self.inner.gradient(self._moved(z), g, upstream)
+        by_b = by_inner[..., 1:2]  # Moving a row up is moving the knee down.
+        return torch.cat([by_inner, -by_b * z], dim=-1)
+
+    def _moved(self, z: Tensor) -> Tensor:
+        return z + (z @ z.new_tensor(self.w)).unsqueeze(-1)
+
+
+Map: TypeAlias = Annotated[Temperature | Softplus | Spline | Shifted, Field(discriminator="kind")]
+IDENTITY = Temperature(1.0)

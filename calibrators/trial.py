@@ -1,0 +1,71 @@
+"""Try a fit on held-out rows, beside the calibration that it would replace, before fitting it on all rows."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .approaches import Approach
+from .calibration import UNCALIBRATED, Calibration, HeldOut, allowed_approaches, calibrate
+from .errors import DataError
+from .figures import Figures, losses, measure
+from .fitting import Fitter, Method
+from .maps import IDENTITY
+from .scores import recalibrate
+from .validation import ValidationSet
+
+MIN_ROWS = 50
+
+# Below this many nats of mean NLL a difference is of no consequence, however surely it is measured.
+_NEGLIGIBLE = 1e-3
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The trial fit against its rival, paired on the same held-out rows."""
+
+    rival: Figures
+    nll_change: float
+    noise: float
+    """Two standard errors of the change."""
+
+    @property
+    def is_worse(self) -> bool:
+        return self.nll_change > max(self.noise, _NEGLIGIBLE)
+
+
+@dataclass(frozen=True)
+class Trial:
+    calibration: Calibration
+    """Fitted on all rows, and carrying the held-out figures."""
+    comparisons: dict[Approach, Comparison]
+
+
+def run_trial(
+    data: ValidationSet,
+    method: Method = "sp-ts",
+    approaches: Iterable[int] | None = None,
+    *,
+    shift: bool = False,
+    rival: Calibration = UNCALIBRATED,
+) -> Trial:
+    if len(data) < MIN_ROWS:
+        raise DataError(f"{len(data)} rows are too few: it takes {MIN_ROWS} to hold some out, and a good fit about 1,000")
+    calibration = calibrate(data, method, approaches, shift=shift)
+    fitted, held = data.split(seed=0)
+    try:
+        fitter = Fitter(fitted.logits, fitted.labels)
+        maps = {approach: fitter.fit(method, approach, shift) for approach in calibration.maps}
+    except DataError as error:
+        raise DataError(f"there are too few rows to hold a fifth out, for in the rest {error}") from None
+
+    comparable = allowed_approaches(data, rival.method, None)
+    held_out, comparisons = {}, {}
+    for approach, map_ in maps.items():
+        rival_map = rival.maps.get(approach, IDENTITY) if approach in comparable else IDENTITY
+        outcomes = {each: recalibrate(held.logits, each, approach).probabilities for each in {IDENTITY, map_, rival_map}}
+        figures = {each: measure(outcome, held.labels) for each, outcome in outcomes.items()}
+        change = losses(outcomes[map_], held.labels) - losses(outcomes[rival_map], held.labels)
+        noise = 2 * change.std().item() / math.sqrt(len(held))
+        held_out[approach] = HeldOut(len(held), before=figures[IDENTITY], after=figures[map_])
+        comparisons[approach] = Comparison(figures[rival_map], change.mean().item(), noise)
+    return Trial(calibration.model_copy(update={"held_out": held_out, "data_digest": data.digest()}), comparisons)
