@@ -38,7 +38,7 @@ def load_training_set(source: str, size: int) -> TrainingSet:
         return _gather((preprocessing(image) for image, _ in cifar), cifar.targets, cifar.classes, preprocessing)
     found = find_classes(Path(source))
     if len(found.classes) < 2:
-        raise ModelError(f"{source} has one class folder; a classifier needs at least two")
+        raise ModelError(f"{source} needs images in two or more class folders, as in {Path(source, 'CLASS', 'a.png')}")
     images = (read_image(file, preprocessing) for file in found.files)
     return _gather(images, found.targets, found.classes, preprocessing)
 

@@ -1,8 +1,8 @@
 """Image files on disk, and data sets laid out as one folder a class."""
 
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,18 +42,38 @@ def find_images(folder: Path) -> list[Path]:
     return found
 
 
-def find_classes(root: Path, labels: Sequence[str] | None = None) -> ClassFolders:
-    """The images of `root`'s folders. Folders are matched to `labels` by name, or else numbered in sorted order."""
+def find_classes(root: Path) -> ClassFolders:
+    """The images of `root`'s folders, which are numbered in sorted order."""
     images = {entry.name: files for entry in _entries(root) if entry.is_dir() and (files := find_images(entry))}
-    if not images:
-        raise ModelError(f"{root} has no class folders with images; lay it out as {root / 'CLASS' / 'image.png'}")
-    classes = tuple(labels or images)
-    targets = _match(list(images), classes) if labels else range(len(classes))
     return ClassFolders(
         files=tuple(file for files in images.values() for file in files),
-        targets=tuple(target for target, files in zip(targets, images.values(), strict=True) for _ in files),
-        classes=classes,
+        targets=tuple(target for target, files in enumerate(images.values()) for _ in files),
+        classes=tuple(images),
     )
+
+
+def match_classes(found: ClassFolders, labels: Sequence[str], aliases: Mapping[str, int]) -> list[int] | None:
+    """Each image's class among `labels`, by its folder's name. None if no folder is named after a class."""
+    spellings: dict[str, set[int]] = defaultdict(set)
+    for number, label in enumerate(labels):
+        for name in (label, *label.split(", ")):  # ImageNet's labels list synonyms.
+            spellings[_spelling(name)].add(number)
+
+    def candidates(folder: str) -> set[int]:
+        exact = {number for number, label in enumerate(labels) if label == folder}
+        return {aliases[folder]} if folder in aliases else exact or spellings[_spelling(folder)]
+
+    matches = {folder: candidates(folder) for folder in found.classes}
+    if not any(matches.values()):
+        # A model with no label names takes its classes in sorted order, as torchvision's ImageFolder numbers them.
+        unnamed = all(label.isdecimal() for label in labels) and len(labels) == len(matches)
+        return list(found.targets) if unnamed else None
+    if unknown := [folder for folder, numbers in matches.items() if len(numbers) != 1]:
+        raise ModelError(
+            f"{len(unknown)} folder(s) match no single label of the model: {unknown[:5]}; name each after its class, "
+            f"such as {list(labels[:3])}, or pass --unlabelled"
+        )
+    return [min(matches[found.classes[target]]) for target in found.targets]
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -61,19 +81,6 @@ def _entries(folder: Path) -> list[Path]:
         raise ModelError(f"{folder} is not a folder")
     entries = (entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name not in _CLUTTER)
     return sorted(entries, key=lambda entry: entry.name)
-
-
-def _match(folders: Sequence[str], labels: Sequence[str]) -> list[int]:
-    counts = Counter(map(_spelling, labels))
-    index = {_spelling(label): number for number, label in enumerate(labels) if counts[_spelling(label)] == 1}
-    exact = {label: number for number, label in enumerate(labels) if labels.count(label) == 1}
-    targets = [exact.get(name, index.get(_spelling(name), -1)) for name in folders]
-    if unknown := [name for name, target in zip(folders, targets, strict=True) if target < 0]:
-        raise ModelError(
-            f"{len(unknown)} folder(s) match no single label of the model: {unknown[:5]}; name each after its class, "
-            f"such as {list(labels[:3])}, or pass --unlabelled"
-        )
-    return targets
 
 
 def _spelling(name: str) -> str:

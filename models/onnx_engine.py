@@ -1,0 +1,58 @@
+"""The plan on ONNX Runtime, whose fused CPU kernels are usually faster than PyTorch's."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from .engines import Staged
+from .plan import Plan
+
+
+def on_onnxruntime(plan: Plan, eager: Staged, pixels: Tensor, threads: int) -> Staged:
+    """Convert both stages, tracing them on `pixels`, and keep the eager engine's chunks and masks."""
+    starts = tuple(eager.shared(pixels))
+    shared = _session(plan.shared, [pixels], [], len(starts), threads)
+    per_pass = _session(plan.per_pass, starts, eager.masks(eager.chunking.windows[0]), 1, threads)
+    masks = eager.masks
+    if len(eager.chunking.windows) == 1:
+        whole = [mask.contiguous() for mask in masks(eager.chunking.windows[0])]
+        masks = lambda _: whole  # noqa: E731
+    return replace(eager, name="onnxruntime", shared=shared, per_pass=lambda *inputs: per_pass(*inputs)[0], masks=masks)
+
+
+def _session(
+    stage: nn.Module, by_image: Sequence[Tensor], masks: Sequence[Tensor], outputs: int, threads: int
+) -> Callable[..., list[Tensor]]:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    names = [f"in_{index}" for index in range(len(by_image) + len(masks))]
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        # The graph is flat already, so the tracing exporter is safe, and it takes a tenth of the newer one's time.
+        torch.onnx.export(
+            stage,
+            (*by_image, *masks),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            input_names=names,
+            output_names=[f"out_{index}" for index in range(outputs)],
+            dynamic_axes={name: {0: "images"} for name in names[: len(by_image)]},
+        )
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Between runs the cores belong to the other stage, and to the server.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    session = onnxruntime.InferenceSession(file.getvalue(), options, providers=["CPUExecutionProvider"])
+    used = {each.name: names.index(each.name) for each in session.get_inputs()}
+
+    def run(*inputs: Tensor) -> list[Tensor]:
+        feed = {name: inputs[index].contiguous().numpy() for name, index in used.items()}
+        return [torch.from_numpy(output) for output in session.run(None, feed)]
+
+    return run

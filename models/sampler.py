@@ -1,0 +1,172 @@
+"""Monte Carlo dropout: from pixels to raw logits [N, L, C], the same on every call."""
+
+import gc
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .classifier import Classifier
+from .dropout import Masking, Site, add_head_dropout, find_sites, parse_added_dropout, switch_on
+from .errors import ModelError
+from .hardware import choose_device, usable_threads
+from .loading import Model
+from .masks import Masks
+from .plain_engine import Plain
+from .plan import Plan, UnplannableError, make_plan
+from .preprocessing import Pixels
+from .selection import (
+    CPU_WORK,
+    GPU_WORK,
+    Choice,
+    EngineChoice,
+    choose_for_cpu,
+    choose_for_gpu,
+    seconds,
+    verify_plan,
+)
+
+_SMALLEST_WORK = 2**12
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SamplerOptions:
+    passes: int = 32
+    seed: int = 0
+    add_dropout: str | None = None
+    no_dropout: bool = False
+    device: str = "auto"
+    engine: EngineChoice = "auto"
+    precision: Literal["auto", "float32"] = "auto"
+    threads: int | None = None
+
+
+class Sampler:
+    """Takes the model's network for its own. Call it from one thread at a time."""
+
+    @torch.no_grad()
+    def __init__(self, model: Model, options: SamplerOptions) -> None:
+        self.model, self.options = model, options
+        self.device = choose_device(options.device)
+        self.threads = options.threads or usable_threads()
+        self.passes = 1 if options.no_dropout else options.passes
+        torch.set_num_threads(self.threads)
+        if self.device.type == "cuda":
+            if options.engine != "auto":
+                raise ModelError("--engine chooses among CPU engines; leave it out, or add --device cpu")
+            # TF32 keeps ten bits, which would let an answer depend on its batch.
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+
+        rate = parse_added_dropout(options.add_dropout) if options.add_dropout else None
+        self.fingerprint = model.fingerprint(rate)
+        classifier = Classifier(model.network, model.preprocessing)
+        self.sites = _prepare(classifier, rate, options.no_dropout)
+        self._plain = Plain(classifier.to(self.device), Masks(self.passes, options.seed, self.device), bool(self.sites))
+        self._work = CPU_WORK if self.device.type == "cpu" else GPU_WORK
+        self.plain_because: str | None = None
+        self._plan = self._make_plan()
+        self._choice: Choice | None = None
+
+        self._probe = classifier.probe(1).cpu().numpy()
+        logits = self(self._probe)
+        if not logits.isfinite().all():
+            raise ModelError("the network returns NaN or infinity; check its weights, and the card's mean and std")
+        if self.passes > 1 and (logits - logits[:, :1]).abs().max() <= 1e-6 * logits.abs().max():
+            raise ModelError(f"the network's dropout does not reach its output, so all passes are equal; {_REMEDIES}")
+        self.emits_log_probabilities = bool(logits.logsumexp(-1).abs().max() < 1e-2)
+
+    @torch.no_grad()
+    def __call__(self, pixels: Pixels) -> Tensor:
+        """From uint8 [N, H, W, channels] to float32 [N, L, C] on the device. Out of memory, it halves its chunks."""
+        while True:
+            try:
+                return self.choice.engine(torch.from_numpy(pixels))
+            except torch.OutOfMemoryError:
+                if self._plan is None or self._work <= _SMALLEST_WORK:
+                    raise
+            self._work //= 2
+            self._choice = None
+            gc.collect()
+            torch.cuda.empty_cache()
+            log.warning("out of memory; retrying with tensors of at most %d elements", self._work)
+
+    @property
+    def choice(self) -> Choice:
+        if self._choice is None:
+            if self._plan is None:
+                self._choice = Choice(self._plain)
+            elif self.device.type == "cuda":
+                self._choice = choose_for_gpu(self._plan, self._plain, self._work, self.options.precision == "auto")
+            else:
+                self._choice = choose_for_cpu(self._plan, self._plain, self._work, self.options.engine, self.threads)
+        return self._choice
+
+    def is_healthy(self) -> bool:
+        """Whether the device still runs the network. After some CUDA errors it never will again."""
+        try:
+            return bool(self(self._probe).isfinite().all())
+        except Exception:
+            log.exception("the device no longer runs the model")
+            return False
+
+    def measure(self, budget: float = 0.04) -> tuple[int, float]:
+        """The largest batch, up to 256, that takes about `budget` seconds, and the images a second that it gives."""
+        size = 1
+        while (taken := seconds(lambda pixels: self(pixels.numpy()), self._batch(size))) < budget / 2 and size < 256:
+            size *= 2
+        return size, size / taken
+
+    def _batch(self, size: int) -> Tensor:
+        return torch.from_numpy(self._probe.repeat(size, axis=0))
+
+    def _make_plan(self) -> Plan | None:
+        try:
+            if other := [site.module for site in self.sites if site.draw is None]:
+                raise UnplannableError(f"{other[0]} is random in a way that the plan does not know")
+            plan = make_plan(self._plain.classifier, [site.draw for site in self.sites if site.draw])
+            verify_plan(plan, self._plain, self._work)
+        except UnplannableError as reason:
+            if self.options.engine == "onnxruntime":
+                raise ModelError(f"--engine onnxruntime needs a plan, and this model has none: {reason}") from None
+            self.plain_because = str(reason)
+            log.warning("running the model on the slower plain path: %s", reason)
+            return None
+        return plan
+
+
+_REMEDIES = (
+    "use --add-dropout head:0.2 to add dropout before its classifier (a heuristic, since it was not trained so), or "
+    "--no-dropout for ordinary single-pass recalibration"
+)
+
+
+def _prepare(classifier: Classifier, added_rate: float | None, no_dropout: bool) -> list[Site]:
+    """Leave the classifier ready to sample, and return its sites."""
+    if added_rate:
+        add_head_dropout(classifier, added_rate)
+    classifier.eval().skip_any_softmax()
+    if no_dropout:
+        if other := [site.module for site in find_sites(classifier) if site.draw is None]:
+            raise ModelError(f"{other[0]} is random even in eval mode, so --no-dropout cannot switch it off")
+        return []
+
+    def without_dropout() -> Tensor:
+        with Masking(2, lambda *_: None):
+            logits: Tensor = classifier(classifier.probe(2))
+        return logits.log_softmax(-1)
+
+    in_eval_mode = without_dropout()
+    switch_on(classifier)
+    classifier.skip_any_softmax()
+    if not (sites := find_sites(classifier)):
+        raise ModelError(f"the network has no dropout, so all passes would be equal; {_REMEDIES}")
+    if all(site.draw for site in sites) and not torch.allclose(without_dropout(), in_eval_mode, 1e-4, 1e-4, True):
+        raise ModelError(
+            "in training mode, which switches dropout on, the network changes in more than its dropout and BatchNorm; "
+            "remove its other uses of `self.training`, or use --no-dropout"
+        )
+    return sites
