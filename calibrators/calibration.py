@@ -66,7 +66,7 @@ class Calibration(BaseModel):
     fingerprint: str | None = None
     data_digest: str | None = None
     held_out: dict[Approach, HeldOut] = {}
-    references: dict[Approach, tuple[_Quantiles, _Quantiles, _Quantiles]] = Field({}, repr=False)
+    references: dict[Approach, tuple[_Quantiles, _Quantiles, _Quantiles]] = Field(default={}, repr=False)
     """Sorted scores of the validation rows, in the order of `SCORES`."""
 
     @model_validator(mode="after")
@@ -196,7 +196,9 @@ def allowed_approaches(data: ValidationSet, method: str, asked: Iterable[int] | 
     wanted = set(Approach if asked is None else asked)
     if not wanted or not wanted <= set(Approach):
         raise DataError("approaches must be some of 1, 2 and 3")
-    allowed = [each for each in Approach if each in wanted and (not data.lost_offsets or is_shift_invariant(method, each))]
+    allowed = [
+        each for each in Approach if each in wanted and (not data.lost_offsets or is_shift_invariant(method, each))
+    ]
     if not allowed:
         raise DataError(
             f"these are probabilities or their logarithms, and {method} under approaches 1 and 2 needs the raw logits; "

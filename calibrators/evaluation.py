@@ -98,18 +98,24 @@ def evaluate(
                 claims[key].append((confidence.cpu(), (predicted == test.labels).cpu()))
                 first.setdefault(key, (maps[method], {name: each.scores.cpu() for name, each in outcome.items()}))
 
-    results = tuple(
-        Result(*key, _spreads(figures[key]), *first[key], _pooled(claims[key]))
-        for key in figures
-    )
+    results = tuple(Result(*key, _spreads(figures[key]), *first[key], _pooled(claims[key])) for key in figures)
     low, high = (bound.item() for bound in data.logits.aminmax())
     return Evaluation(len(data), data.passes, data.classes, splits, tuple(ood), (low, high), results)
 
 
-def _fits(data: ValidationSet, methods: Sequence[Method], shift: bool) -> Iterator[tuple[str, Approach, int, dict[str, Map]]]:
+def _fits(
+    data: ValidationSet, methods: Sequence[Method], shift: bool
+) -> Iterator[tuple[str, Approach, int, dict[str, Map]]]:
     """The point setting takes the first pass alone, as the paper does; centred, if only probabilities are at hand."""
     point = replace(data, logits=data.logits[:, :1].contiguous())
-    settings = [("point", Approach.EQUIVALENT_LOGIT if data.lost_offsets else Approach.DIRECT, Fitter(point.logits, data.labels), 1)]
+    settings = [
+        (
+            "point",
+            Approach.EQUIVALENT_LOGIT if data.lost_offsets else Approach.DIRECT,
+            Fitter(point.logits, data.labels),
+            1,
+        )
+    ]
     if data.passes > 1:
         fitter = Fitter(data.logits, data.labels)
         settings += [(f"approach {approach}", approach, fitter, data.passes) for approach in Approach]

@@ -59,10 +59,6 @@ def as_labels(array: Array, classes: int, names: Sequence[str] | None = None) ->
     labels = as_label_array(array)
     if labels.dtype.kind == "U":
         labels = _from_names(labels, names)
-    elif names and all(name.isdecimal() for name in names) and list(map(int, names)) != list(range(classes)):
-        # Classes named 1, 10, 2 …: labels are numbered from 0 unless they can only be names.
-        if not (labels == 0).any() and np.isin(labels, list(map(int, names))).all():
-            labels = _from_names(labels.astype(np.int64).astype(str), names)
     if (broken := ~np.isfinite(labels) | (labels != np.floor(labels))).any():
         raise DataError(f"label {labels[broken][0]} in row {broken.argmax()} is not a whole number")
     if (outside := (labels < 0) | (labels >= classes)).any():
@@ -73,7 +69,9 @@ def as_labels(array: Array, classes: int, names: Sequence[str] | None = None) ->
 
 def as_label_array(array: Array) -> NDArray[Any]:
     """One float64 or one name a row."""
-    labels = as_tensor(array, "labels").double().cpu().numpy() if isinstance(array, Tensor) else _as_array(array, "labels")
+    labels = (
+        as_tensor(array, "labels").double().cpu().numpy() if isinstance(array, Tensor) else _as_array(array, "labels")
+    )
     if labels.dtype.kind == "O" and all(isinstance(label, str) for label in labels.flat):
         labels = labels.astype(str)
     if labels.dtype.kind == "S":

@@ -41,7 +41,7 @@ class Temperature:
         return torch.full_like(z, self.t)
 
     def gradient(self, z: Tensor, g: Tensor, upstream: Tensor) -> Tensor:
-        return vecdot(upstream, z).unsqueeze(-1)
+        return (upstream * z).sum(-1, keepdim=True)
 
 
 @dataclass(frozen=True)

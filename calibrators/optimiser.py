@@ -63,4 +63,5 @@ def _best_step(gradient: Vector, hessian: Vector, lower: Vector, upper: Vector) 
     from scipy.optimize import lsq_linear  # A third of a second that serving need not wait for.
 
     root = np.linalg.cholesky(hessian / np.trace(hessian)).T
-    return np.clip(lsq_linear(root, root @ newton, (lower, upper), method="bvls", tol=1e-14).x, lower, upper)
+    step: Vector = lsq_linear(root, root @ newton, (lower, upper), method="bvls", tol=1e-14).x
+    return np.clip(step, lower, upper)

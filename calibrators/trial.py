@@ -49,7 +49,9 @@ def run_trial(
     rival: Calibration = UNCALIBRATED,
 ) -> Trial:
     if len(data) < MIN_ROWS:
-        raise DataError(f"{len(data)} rows are too few: it takes {MIN_ROWS} to hold some out, and a good fit about 1,000")
+        raise DataError(
+            f"{len(data)} rows are too few: it takes {MIN_ROWS} to hold some out, and a good fit about 1,000"
+        )
     calibration = calibrate(data, method, approaches, shift=shift)
     fitted, held = data.split(seed=0)
     try:
@@ -62,7 +64,9 @@ def run_trial(
     held_out, comparisons = {}, {}
     for approach, map_ in maps.items():
         rival_map = rival.maps.get(approach, IDENTITY) if approach in comparable else IDENTITY
-        outcomes = {each: recalibrate(held.logits, each, approach).probabilities for each in {IDENTITY, map_, rival_map}}
+        outcomes = {
+            each: recalibrate(held.logits, each, approach).probabilities for each in {IDENTITY, map_, rival_map}
+        }
         figures = {each: measure(outcome, held.labels) for each, outcome in outcomes.items()}
         change = losses(outcomes[map_], held.labels) - losses(outcomes[rival_map], held.labels)
         noise = 2 * change.std().item() / math.sqrt(len(held))

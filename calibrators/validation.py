@@ -58,8 +58,8 @@ class ValidationSet:
         return self.normalised and self.fingerprint is None
 
     def digest(self) -> str:
-        digest = hashlib.sha256(self.logits.cpu().contiguous().numpy())
-        digest.update(self.labels.cpu().numpy())
+        digest = hashlib.sha256(self.logits.cpu().contiguous().numpy().data)
+        digest.update(self.labels.cpu().numpy().data)
         return digest.hexdigest()
 
     def to(self, device: torch.device | str) -> Self:
@@ -101,7 +101,7 @@ def read_validation(
         if headings := _texts(entries, "columns"):
             if names and sorted(headings) == sorted(names):
                 array = array[:, [headings.index(name) for name in names]]
-            names = names or (headings if targets.dtype.kind == "U" else None)
+            names = names or (headings if targets.dtype.kind == "U" else [])
         classes = classes or (len(names) if names else None)
         layout = _stated_layout(entries, layout) or _settle_layout(array.shape, targets, classes)
         data = ValidationSet.of(_arranged(array, layout, classes), targets, names)

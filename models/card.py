@@ -1,7 +1,6 @@
 """`model.toml`: which network, which weights, and how images are prepared for it."""
 
 import tomllib
-from collections import Counter
 from pathlib import Path
 from typing import Any, Self
 
@@ -59,14 +58,13 @@ def write_card(card: Card, path: Path) -> None:
     path.write_text(tomli_w.dumps(card.model_dump(exclude_none=True)), encoding="utf-8")
 
 
-def read_labels(path: Path, classes: int) -> tuple[str, ...]:
+def read_labels(path: Path, classes: int | None = None) -> tuple[str, ...]:
     """One label a line, in class order."""
     labels = tuple(line.strip() for line in _read_text(path).splitlines() if line.strip())
-    if len(labels) != classes:
-        repeated = [label for label, count in Counter(labels).items() if count > 1]
+    if classes not in (None, len(labels)):
         raise ModelError(
-            f"{path} has {len(labels)} labels but the network has {classes} outputs; give one label a line, "
-            f"with no heading" + (f" (repeated: {repeated[:5]})" if repeated else "")
+            f"{path} has {len(labels)} labels and the network has {classes} outputs; give one label a line, with no "
+            f"heading"
         )
     return labels
 

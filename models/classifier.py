@@ -30,7 +30,8 @@ class Classifier(nn.Module):
             output = _main_output(self.network(images))
         if watch.last is None or watch.last[1].shape != output.shape:
             raise ModelError("the network returns probabilities, and not from a final softmax; make it return logits")
-        return watch.last[0]
+        logits: Tensor = watch.last[0]
+        return logits
 
     def probe(self, count: int) -> Tensor:
         return torch.from_numpy(probe_images(self.preprocessing, count)).to(self.normalise.scale.device)
@@ -79,7 +80,9 @@ def count_classes(classifier: Classifier) -> int:
             f"has one number a channel ({type(error).__name__}: {error})"
         ) from error
     if output.ndim != 2 or len(output) != 2 or output.shape[1] < 2:
-        raise ModelError(f"for 2 images the network returns {list(output.shape)}, not [2, classes] with 2 or more classes")
+        raise ModelError(
+            f"for 2 images the network returns {list(output.shape)}, not [2, classes] with 2 or more classes"
+        )
     return int(output.shape[1])
 
 

@@ -14,7 +14,11 @@ from .classifier import Classifier
 from .errors import ModelError
 
 # The input ranks at which each function drops whole channels of a batch.
-_CHANNEL_RANKS: dict[Callable[..., Any], tuple[int, ...]] = {F.dropout1d: (3,), F.dropout2d: (2, 3, 4), F.dropout3d: (5,)}
+_CHANNEL_RANKS: dict[Callable[..., Any], tuple[int, ...]] = {
+    F.dropout1d: (3,),
+    F.dropout2d: (2, 3, 4),
+    F.dropout3d: (5,),
+}
 
 
 @dataclass(frozen=True)

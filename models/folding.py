@@ -10,6 +10,8 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 aten = torch.ops.aten
 
+_CONV_DEFAULTS: tuple[Any, ...] = ([1, 1], [0, 0], [1, 1], 1)  # Stride, padding, dilation and groups.
+
 
 def fold_batch_norms(module: GraphModule) -> None:
     """Merge each frozen BatchNorm into the convolution that feeds it alone."""
@@ -22,10 +24,12 @@ def fold_batch_norms(module: GraphModule) -> None:
         operands = (conv_weight, conv_bias, mean, variance, weight, bias)
         if any(each is not None and each.op != "get_attr" for each in operands):
             continue
-        values = [None if each is None else attribute(module, each) for each in operands]
-        folded = fuse_conv_bn_weights(*values[:4], epsilon, *values[4:])  # type: ignore[call-arg]
+        values: Any = [None if each is None else attribute(module, each) for each in operands]
+        folded = fuse_conv_bn_weights(*values[:4], epsilon, *values[4:])
         with graph.inserting_before(conv):
-            constants = [_constant(module, f"{conv.name}_{name}", value) for name, value in zip("wb", folded, strict=True)]
+            constants = [
+                _constant(module, f"{conv.name}_{name}", value) for name, value in zip("wb", folded, strict=True)
+            ]
         conv.args = (x, *constants, *rest)
         norm.replace_all_uses_with(conv)
         graph.erase_node(norm)
@@ -41,6 +45,30 @@ def free_layout(module: GraphModule) -> None:
         elif node.target is aten.contiguous.default:
             node.replace_all_uses_with(node.args[0])
             module.graph.erase_node(node)
+
+
+def fuse_for_cudnn(module: GraphModule) -> None:
+    """Make convolution, bias, any residual sum and ReLU one kernel. Apart, the last three cost as much as the first."""
+    graph = module.graph
+
+    def fusable(node: Any) -> bool:
+        is_conv = isinstance(node, Node) and node.target is aten.conv2d.default and len(node.users) == 1
+        return is_conv and 3 <= len(node.args) <= 6 and node.args[2] is not None  # With a bias, and not grouped.
+
+    for relu in [node for node in graph.nodes if node.target in (aten.relu.default, aten.relu_.default)]:
+        (source,) = relu.all_input_nodes
+        is_sum = source.target in (aten.add.Tensor, aten.add_.Tensor) and len(source.users) == 1 and not source.kwargs
+        terms = source.all_input_nodes if is_sum and len(source.all_input_nodes) == 2 else [source]
+        if (conv := next(filter(fusable, terms), None)) is None:
+            continue
+        x, weight, bias, *geometry = (*conv.args, *_CONV_DEFAULTS[len(conv.args) - 3 :])
+        if residual := [term for term in terms if term is not conv]:
+            relu.target, relu.args = torch.cudnn_convolution_add_relu, (x, weight, *residual, 1, bias, *geometry)
+            graph.erase_node(source)
+        else:
+            relu.target, relu.args = torch.cudnn_convolution_relu, (x, weight, bias, *geometry)
+        graph.erase_node(conv)
+    module.recompile()
 
 
 def attribute(module: GraphModule, node: Node) -> Any:

@@ -11,8 +11,9 @@ from .errors import ImageError, OversizedImageError, UnsupportedImageError
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "AVIF")
 SUFFIXES = frozenset({".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif"})
 MAX_PIXELS = 80_000_000
+MAX_SIDE = 65_535
 
-_TOO_LARGE = f"the image is larger than the limit of {MAX_PIXELS // 10**6} megapixels; scale it down"
+_TOO_LARGE = f"the image is over the limit of {MAX_PIXELS // 10**6} megapixels, or {MAX_SIDE} a side; scale it down"
 _QUARTER_TURNS = (5, 6, 7, 8)
 
 # Our own limit is lower than the one that Pillow warns at.
@@ -33,9 +34,13 @@ def open_image(data: bytes) -> Image.Image:
         raise OversizedImageError(_TOO_LARGE) from None
     except Exception as error:
         raise _damaged(error) from error
-    if image.width * image.height > MAX_PIXELS:
-        raise OversizedImageError(_TOO_LARGE)
+    check_size(*image.size)
     return image
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE:
+        raise OversizedImageError(_TOO_LARGE)
 
 
 def decode(image: Image.Image, at_least: int) -> tuple[Image.Image, tuple[int, int]]:
@@ -72,7 +77,8 @@ def _eight_bit(image: Image.Image) -> Image.Image:
             grey[levels == image.info["transparency"]] = 255
         return Image.fromarray(grey)
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        return ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
     return image
 
 

@@ -18,7 +18,7 @@ def stratified_keep(passes: int, rate: float, units: int, random: np.random.Gene
     """[passes, units]. Each pass is an exact dropout draw, but every unit is dropped in its fair share of passes.
 
     Give a unit one uniform draw from each of L equal slices of [0, 1), in random order, and drop it where the draw is
-    below the rate. That is ⌊rate·L⌋ drops, one more by chance, in passes chosen at random: which is how it is done here.
+    below the rate. That is ⌊rate·L⌋ drops, one more by chance, in passes chosen at random, as drawn here.
     """
     drops_left = np.floor(rate * passes + random.random(units)).astype(np.float32)
     keep = np.empty((passes, units), np.bool_)
@@ -41,7 +41,9 @@ class Masks:
         if (ready := self._ready.get((index, draw, dtype))) is not None:
             return ready[window]
         if (index, draw) not in self._keep:
-            keep = stratified_keep(self.passes, draw.rate, math.prod(draw.shape), np.random.default_rng([self.seed, index]))
+            keep = stratified_keep(
+                self.passes, draw.rate, math.prod(draw.shape), np.random.default_rng([self.seed, index])
+            )
             self._keep[index, draw] = torch.from_numpy(keep).view(-1, *draw.shape).to(self.device)
         kept = self._keep[index, draw]
         if self.device.type == "cpu" and kept.numel() + sum(map(Tensor.numel, self._ready.values())) > _MAX_READY_UNITS:

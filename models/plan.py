@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node, Proxy
 
 from .classifier import Classifier
 from .dropout import Draw
-from .folding import attribute, aten, fold_batch_norms, free_layout
+from .folding import aten, attribute, fold_batch_norms, free_layout
 
 _DROPOUTS = (aten.dropout.default, aten.dropout_.default, aten.feature_dropout.default, aten.feature_dropout_.default)
 
@@ -128,7 +128,7 @@ def _per_pass_graph(nodes: Sequence[Node], inputs: Sequence[Node], sites: Sequen
 
 def _finish(module: GraphModule, graph: Graph) -> GraphModule:
     """Give the graph its own weights, channels-last. Convolutions then keep that layout from end to end."""
-    weights = {}
+    weights: dict[str, Any] = {}
     for node in graph.find_nodes(op="get_attr"):
         if not node.users:
             graph.erase_node(node)
@@ -159,5 +159,5 @@ def _multiple(size: torch.SymInt, batch: Any) -> int:
 
 def _width(nodes: Sequence[Node], batch: Any) -> int:
     values = (node.meta.get("val") for node in nodes)
-    counts = (math.prod(value.shape) for value in values if isinstance(value, Tensor))
+    counts: Any = (math.prod(value.shape) for value in values if isinstance(value, Tensor))
     return max((int(count.node.expr.subs(batch, 1)) for count in counts if isinstance(count, torch.SymInt)), default=1)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .classifier import Classifier
 from .dropout import Masking, Site, add_head_dropout, find_sites, parse_added_dropout, switch_on
+from .engines import Engine, eager
 from .errors import ModelError
 from .hardware import choose_device, usable_threads
 from .loading import Model
@@ -48,6 +49,9 @@ class SamplerOptions:
 class Sampler:
     """Takes the model's network for its own. Call it from one thread at a time."""
 
+    engine_name: str
+    precision: str
+
     @torch.no_grad()
     def __init__(self, model: Model, options: SamplerOptions) -> None:
         self.model, self.options = model, options
@@ -56,8 +60,8 @@ class Sampler:
         self.passes = 1 if options.no_dropout else options.passes
         torch.set_num_threads(self.threads)
         if self.device.type == "cuda":
-            if options.engine != "auto":
-                raise ModelError("--engine chooses among CPU engines; leave it out, or add --device cpu")
+            if options.engine == "onnxruntime":
+                raise ModelError("--engine onnxruntime is for the CPU; leave it out, or add --device cpu")
             # TF32 keeps ten bits, which would let an answer depend on its batch.
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
@@ -69,10 +73,10 @@ class Sampler:
         self._work = CPU_WORK if self.device.type == "cpu" else GPU_WORK
         self.plain_because: str | None = None
         self._plan = self._make_plan()
-        self._choice: Choice | None = None
+        self._engine: Engine | None = None
 
-        self._probe = classifier.probe(1).cpu().numpy()
-        logits = self(self._probe)
+        self.probe = classifier.probe(1).cpu().numpy()
+        logits = self(self.probe)
         if not logits.isfinite().all():
             raise ModelError("the network returns NaN or infinity; check its weights, and the card's mean and std")
         if self.passes > 1 and (logits - logits[:, :1]).abs().max() <= 1e-6 * logits.abs().max():
@@ -84,31 +88,20 @@ class Sampler:
         """From uint8 [N, H, W, channels] to float32 [N, L, C] on the device. Out of memory, it halves its chunks."""
         while True:
             try:
-                return self.choice.engine(torch.from_numpy(pixels))
+                return (self._engine or self._choose_engine())(torch.from_numpy(pixels))
             except torch.OutOfMemoryError:
                 if self._plan is None or self._work <= _SMALLEST_WORK:
                     raise
             self._work //= 2
-            self._choice = None
+            self._engine = None
             gc.collect()
             torch.cuda.empty_cache()
             log.warning("out of memory; retrying with tensors of at most %d elements", self._work)
 
-    @property
-    def choice(self) -> Choice:
-        if self._choice is None:
-            if self._plan is None:
-                self._choice = Choice(self._plain)
-            elif self.device.type == "cuda":
-                self._choice = choose_for_gpu(self._plan, self._plain, self._work, self.options.precision == "auto")
-            else:
-                self._choice = choose_for_cpu(self._plan, self._plain, self._work, self.options.engine, self.threads)
-        return self._choice
-
     def is_healthy(self) -> bool:
         """Whether the device still runs the network. After some CUDA errors it never will again."""
         try:
-            return bool(self(self._probe).isfinite().all())
+            return bool(self(self.probe).isfinite().all())
         except Exception:
             log.exception("the device no longer runs the model")
             return False
@@ -121,7 +114,19 @@ class Sampler:
         return size, size / taken
 
     def _batch(self, size: int) -> Tensor:
-        return torch.from_numpy(self._probe.repeat(size, axis=0))
+        return torch.from_numpy(self.probe.repeat(size, axis=0))
+
+    def _choose_engine(self) -> Engine:
+        if self._plan is None:
+            choice = Choice(self._plain)
+        elif self.device.type == "cpu":
+            choice = choose_for_cpu(self._plan, self._plain, self._work, self.options.engine, self.threads)
+        elif self.options.engine == "eager":
+            choice = Choice(eager(self._plan, self._plain.masks, self._work))
+        else:
+            choice = choose_for_gpu(self._plan, self._plain, self._work, self.options.precision == "auto")
+        self._engine, self.engine_name, self.precision = choice.engine, choice.engine.name, choice.precision
+        return choice.engine
 
     def _make_plan(self) -> Plan | None:
         try:

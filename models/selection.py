@@ -13,6 +13,7 @@ from torch import Tensor
 from .cuda_engine import CudaGraphs
 from .engines import Engine, eager
 from .errors import ModelError
+from .folding import fuse_for_cudnn
 from .onnx_engine import on_onnxruntime
 from .plain_engine import Plain
 from .plan import Plan, UnplannableError
@@ -71,18 +72,26 @@ def choose_for_gpu(plan: Plan, plain: Plain, work: int, allow_float16: bool) -> 
     reference = eager(plan, plain.masks, work)
     pixels = plain.classifier.probe(16).cpu()
     expected = reference(pixels)
-    if allow_float16:
-        half = replace(plan, shared=copy.deepcopy(plan.shared).half(), per_pass=copy.deepcopy(plan.per_pass).half())
-        if engine := _attempt(
-            "float16",
-            lambda: CudaGraphs(eager(half, plain.masks, work, torch.float16), pixels.shape[1:]),
-            lambda engine: _probability_gap(engine(pixels), expected) < _FLOAT16_TOLERANCE,
-        ):
-            return Choice(engine, "float16")
-    graphs = _attempt(
-        "CUDA graphs", lambda: CudaGraphs(reference, pixels.shape[1:]), lambda engine: _agree(engine(pixels), expected)
-    )
-    return Choice(graphs or reference)
+
+    def graphs(dtype: torch.dtype, fused: bool) -> Engine | None:
+        def build() -> Engine:
+            shared, per_pass = (copy.deepcopy(stage).to(dtype) for stage in (plan.shared, plan.per_pass))
+            if fused:
+                fuse_for_cudnn(shared)
+                fuse_for_cudnn(per_pass)
+            staged = eager(replace(plan, shared=shared, per_pass=per_pass), plain.masks, work, dtype)
+            return CudaGraphs(staged, pixels.shape[1:])
+
+        def is_right(engine: Engine) -> bool:
+            if dtype is torch.float32:
+                return _agree(engine(pixels), expected)
+            return _probability_gap(engine(pixels), expected) < _FLOAT16_TOLERANCE
+
+        return _attempt(f"{'fused ' if fused else ''}CUDA graphs in {dtype}", build, is_right)
+
+    if allow_float16 and (engine := graphs(torch.float16, fused=True) or graphs(torch.float16, fused=False)):
+        return Choice(engine, "float16")
+    return Choice(graphs(torch.float32, fused=True) or graphs(torch.float32, fused=False) or reference)
 
 
 def seconds(engine: Callable[[Tensor], Tensor], pixels: Tensor) -> float:

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install run test lint format gpu benchmark
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -e '.[dev]'
+	touch $@
+
+run: install
+	$(BIN)/calibserve serve
+
+test: install
+	$(BIN)/pytest
+
+# mypy needs the three folders under one named calibserve, as they are once installed.
+lint: install
+	$(BIN)/ruff check --output-format concise
+	$(BIN)/ruff format --check
+	mkdir -p build/typed/calibserve
+	for folder in calibrators models service; do ln -sfn ../../../$$folder build/typed/calibserve/$$folder; done
+	$(BIN)/mypy -p calibserve
+
+format: install
+	$(BIN)/ruff check --fix --exit-zero --silent
+	$(BIN)/ruff format
+
+gpu: install
+	$(BIN)/python -c 'import torch; torch.zeros(1, device="cuda")'
+	$(BIN)/pytest tests/gpu
+	$(BIN)/python benchmarks/gpu.py
+
+# The peers are not our dependencies, so they get an environment of their own.
+.venv-peers/.installed: pyproject.toml benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -e . -r benchmarks/peers.txt
+	touch $@
+
+benchmark: $(addprefix benchmark-,sampler monte_carlo fitting serving interfaces)
+
+benchmark-%: .venv-peers/.installed
+	.venv-peers/bin/python benchmarks/$*.py

@@ -1,0 +1,41 @@
+"""Image files as batches of pixels, for the commands that run the sampler."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from ...models.folders import read_image
+from ...models.preprocessing import Pixels
+from ...models.sampler import Sampler
+from ..settings import SamplerSettings
+from ..wiring import build_sampler
+
+_BATCH = 64
+# Below this many images, converting the model for another engine takes longer than it saves.
+_FEW = 200
+
+
+def sampler_for(count: int, settings: SamplerSettings) -> Sampler:
+    quick = count < _FEW and settings.engine == "auto"
+    return build_sampler(settings.model_copy(update={"engine": "eager"}) if quick else settings)
+
+
+def batches(files: Sequence[Path], sampler: Sampler) -> Iterator[Pixels]:
+    """The next batch is decoded while the caller works on this one."""
+    preprocessing = sampler.model.preprocessing
+    with (
+        ThreadPoolExecutor(sampler.threads) as pool,
+        tqdm(total=len(files), unit="image", disable=None, delay=1) as bar,
+    ):
+
+        def start(first: int) -> Iterator[Pixels]:
+            return pool.map(lambda file: read_image(file, preprocessing), files[first : first + _BATCH])
+
+        upcoming = start(0)
+        for first in range(0, len(files), _BATCH):
+            pixels, upcoming = np.stack(list(upcoming)), start(first + _BATCH)
+            yield pixels
+            bar.update(len(pixels))

@@ -1,0 +1,1 @@
+"""Thin routes. Each module has a `router(service)`."""
