@@ -25,7 +25,7 @@ def fold_batch_norms(module: GraphModule) -> None:
         if any(each is not None and each.op != "get_attr" for each in operands):
             continue
         values: Any = [None if each is None else attribute(module, each) for each in operands]
-        folded = fuse_conv_bn_weights(*values[:4], epsilon, *values[4:])
+        folded = fuse_conv_bn_weights(*values[:4], epsilon, *values[4:])  # type: ignore[call-arg]
         with graph.inserting_before(conv):
             constants = [
                 _constant(module, f"{conv.name}_{name}", value) for name, value in zip("wb", folded, strict=True)
@@ -61,7 +61,7 @@ def fuse_for_cudnn(module: GraphModule) -> None:
         terms = source.all_input_nodes if is_sum and len(source.all_input_nodes) == 2 else [source]
         if (conv := next(filter(fusable, terms), None)) is None:
             continue
-        x, weight, bias, *geometry = (*conv.args, *_CONV_DEFAULTS[len(conv.args) - 3 :])
+        x, weight, bias, *geometry = conv.args + _CONV_DEFAULTS[len(conv.args) - 3 :]
         if residual := [term for term in terms if term is not conv]:
             relu.target, relu.args = torch.cudnn_convolution_add_relu, (x, weight, *residual, 1, bias, *geometry)
             graph.erase_node(source)

@@ -1,6 +1,7 @@
 """The plan on ONNX Runtime, whose fused CPU kernels are usually faster than PyTorch's."""
 
 import io
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -27,9 +28,10 @@ def on_onnxruntime(plan: Plan, eager: Staged, pixels: Tensor, threads: int) -> S
 def _session(
     stage: nn.Module, by_image: Sequence[Tensor], masks: Sequence[Tensor], outputs: int, threads: int
 ) -> Callable[..., list[Tensor]]:
+    # Official builds report to Microsoft from the moment that they load, unless this is set first.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
     names = [f"in_{index}" for index in range(len(by_image) + len(masks))]
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
