@@ -12,11 +12,13 @@ from typing import Annotated, Literal, TypeAlias
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, FiniteFloat
+from pydantic import Field
 from torch import Tensor
 from torch.linalg import vecdot
 
-Positive: TypeAlias = Annotated[float, Field(gt=0, le=1e12, allow_inf_nan=False)]
+# What a saved map may hold. The bounds are far past any fit, and keep every result finite.
+Positive: TypeAlias = Annotated[float, Field(gt=1e-30, le=1e30, allow_inf_nan=False)]
+Logit: TypeAlias = Annotated[float, Field(ge=-1e30, le=1e30, allow_inf_nan=False)]
 
 # Far past the knee the softplus is flat to the last bit, and distinct logits would tie. Blending in this share of
 # the straight line keeps them apart in float64, and moves a probability by less than float32 can show.
@@ -49,7 +51,7 @@ class Softplus:
     """g(z) = −(c/a)·log(1 + exp(−a(z − b))): slope c for small logits, falling to 0 past the knee b."""
 
     a: Positive
-    b: FiniteFloat
+    b: Logit
     c: Positive
     kind: Literal["softplus"] = "softplus"
 
@@ -75,7 +77,7 @@ class Softplus:
 class Spline:
     """Piecewise linear, with one more slope than it has knots."""
 
-    knots: Annotated[tuple[FiniteFloat, ...], Field(min_length=1, max_length=256)]
+    knots: Annotated[tuple[Logit, ...], Field(min_length=1, max_length=256)]
     slopes: tuple[Positive, ...]
     kind: Literal["spline"] = "spline"
 
@@ -108,7 +110,7 @@ class Shifted:
     """g(z + wᵀz), the paper's section 3.4.2. A row moves as a whole, so it is homogenizing whenever g is."""
 
     inner: Softplus
-    w: tuple[FiniteFloat, ...]
+    w: tuple[Logit, ...]
     kind: Literal["shifted"] = "shifted"
 
     @property

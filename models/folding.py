@@ -10,6 +10,13 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 aten = torch.ops.aten
 
+# `view` fails on a channels-last tensor. And called as operators, these would fix the batch size when traced for ONNX.
+_AS_METHODS = {
+    aten.view.default: "reshape",
+    aten.reshape.default: "reshape",
+    aten.expand.default: "expand",
+    aten.sym_size.int: "size",
+}
 _CONV_DEFAULTS: tuple[Any, ...] = ([1, 1], [0, 0], [1, 1], 1)  # Stride, padding, dilation and groups.
 
 
@@ -36,10 +43,10 @@ def fold_batch_norms(module: GraphModule) -> None:
 
 
 def free_layout(module: GraphModule) -> None:
-    """Drop what ties the graph to the memory layout and the precision that it was traced in."""
+    """Drop what ties the graph to the memory layout, batch size and precision that it was traced in."""
     for node in list(module.graph.nodes):
-        if node.target is aten.view.default:
-            node.target = aten.reshape.default
+        if node.target in _AS_METHODS:
+            node.op, node.target = "call_method", _AS_METHODS[node.target]
         elif node.target is aten._assert_tensor_metadata.default or node.op == "call_module":
             module.graph.erase_node(node)
         elif node.target is aten.contiguous.default:

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
 
 from .errors import ImageError, OversizedImageError, UnsupportedImageError
 
@@ -50,6 +51,7 @@ def decode(image: Image.Image, at_least: int) -> tuple[Image.Image, tuple[int, i
     """
     width, height = image.size
     try:
+        _scale_transparent_colour(image)
         image.draft(None, (at_least, at_least))
         # Pillow turns a TIFF itself, and reports the turned size from the start.
         if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS:
@@ -65,6 +67,16 @@ def decode(image: Image.Image, at_least: int) -> tuple[Image.Image, tuple[int, i
 def _damaged(error: Exception) -> ImageError:
     # Pillow's decoders raise a dozen kinds of exception on damaged input.
     return ImageError(f"the image is truncated or damaged ({error})")
+
+
+def _scale_transparent_colour(image: Image.Image) -> None:
+    """Pillow brings such PNGs' pixels to 8 bits, but not their tRNS colour, which would then match none of them."""
+    if isinstance(image, PngImageFile) and image.tile and (colour := image.info.get("transparency")) is not None:
+        depth = image.tile[0].args
+        if depth == "RGB;16B":
+            image.info["transparency"] = tuple(channel >> 8 for channel in colour)
+        elif depth in ("L;2", "L;4") and colour < 16:
+            image.info["transparency"] = colour * (85 if depth == "L;2" else 17)
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
