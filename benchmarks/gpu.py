@@ -4,8 +4,8 @@ import copy
 import sys
 
 import torch
+from harness import describe_machine, median_seconds, show
 from networks import NETWORKS, with_dropout_on
-from timing import describe_machine, median_seconds, show
 
 from calibserve.models.classifier import probe_images
 from calibserve.models.preprocessing import Normalise

@@ -54,11 +54,6 @@ OPERANDS: dict[Approach, Callable[[Tensor], Operand]] = {
 }
 
 
-def chunk_rows(logits: Tensor) -> int:
-    """How many rows to work on at once: on a CPU, few enough that the temporaries stay in cache."""
-    return max(1, (2**18 if logits.is_cpu else 2**26) // (logits.shape[1] * logits.shape[2]))
-
-
 def _log_mean_softmax(logits: Tensor) -> Tensor:
     """Up to a constant. The quick way halves the work on a CPU; on a GPU, asking whether it is safe costs more."""
     if logits.is_cpu and (total := logits.softmax(-1).sum(1, keepdim=True)).min() > SMALLEST_SAFE_PROBABILITY:

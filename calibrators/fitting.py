@@ -60,13 +60,13 @@ class Fitter:
     def _fit_temperature(self, approach: Approach) -> tuple[Map, float]:
         if approach is Approach.EQUIVALENT_LOGIT:
             # A calibrated classifier's best class leads the next by about three logits.
-            best = self._sample(approach)[0][::4].topk(2).values
+            best = self._sample(approach)[0][::16].topk(2).values
             guess = 3 / max((best[..., 0] - best[..., 1]).mean().item(), 1e-9)
         elif self._logits.shape[1] == 1:
             return self._fit("ts", Approach.EQUIVALENT_LOGIT)
         else:
             guess = self._t(Approach.EQUIVALENT_LOGIT)
-        found = self._solve(temperature_search(guess), approach, _TOLERANCE / 10)
+        found = self._solve(temperature_search(guess), approach)
         if not 1 / 500 < found[0].max_slope / guess < 500:
             raise DataError(
                 f"the temperature has no finite optimum under approach {approach}: the logits either say almost "
@@ -102,7 +102,7 @@ class Fitter:
         c = {"sp-1": 1.0, "sp-ts": t}.get(method)
         return softplus_search(t, self._sample(approach)[1].median().item(), c, start)
 
-    def _solve(self, search: Search, approach: Approach, tolerance: float = _TOLERANCE) -> tuple[Map, float]:
+    def _solve(self, search: Search, approach: Approach) -> tuple[Map, float]:
         objective, rows = self._objective(approach), len(self._labels)
 
         def evaluate(point: Vector) -> Evaluation:
@@ -114,7 +114,7 @@ class Fitter:
             pull = search.prior @ point / rows
             return Evaluation(value + float(point @ pull) / 2, gradient + pull, information + search.prior / rows)
 
-        point, value = minimise(evaluate, search.start, search.lower, search.upper, tolerance)
+        point, value = minimise(evaluate, search.start, search.lower, search.upper, _TOLERANCE)
         return search.build(point), value
 
     def _t(self, approach: Approach) -> float:

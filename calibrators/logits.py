@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from .approaches import chunk_rows
+from .chunks import chunk_rows
 from .errors import DataError
 
 Array: TypeAlias = ArrayLike | Tensor

@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .approaches import OPERANDS, SMALLEST_SAFE_PROBABILITY, Approach, Operand, chunk_rows
+from .approaches import OPERANDS, SMALLEST_SAFE_PROBABILITY, Approach, Operand
+from .chunks import in_chunks
 from .maps import Map
 
 
@@ -15,29 +15,23 @@ class Objective:
     """Holds float32 logits [N, L, C] by reference, and whatever the approach can work out ahead of any map."""
 
     def __init__(self, logits: Tensor, labels: Tensor, approach: Approach) -> None:
-        if approach is Approach.DIRECT:
-            self.operand = OPERANDS[approach](logits)
+        operand = OPERANDS[approach]
+        if approach is Approach.DIRECT or logits.shape[1] == 1:
+            self.operand = operand(logits)
         else:
-            x = logits.new_empty(len(logits), 1, logits.shape[2])
-            size = chunk_rows(logits)
-            for out, chunk in zip(x.split(size), logits.split(size), strict=True):
-                part = OPERANDS[approach](chunk)
-                out.copy_(part.x)
-            self.operand = Operand(x, None if part.moved is None else logits)
+            (x,) = in_chunks(lambda rows: [operand(logits[rows]).x], logits)
+            self.operand = Operand(x, logits if approach is Approach.LOCATION_SHIFT else None)
         self.labels = labels
 
     def __call__(self, map_: Map) -> tuple[float, NDArray[np.float64]]:
         """The mean negative log-likelihood, and the gradients [N, parameters] of its terms."""
         x, moved = self.operand
-        size = chunk_rows(x if moved is None else moved)
-        losses, gradients = [], []
-        for start in range(0, len(x), size):
-            rows = slice(start, start + size)
-            chunk = Operand(x[rows], None if moved is None else moved[rows])
-            loss, gradient = _terms(map_, chunk, self.labels[rows])
-            losses.append(loss)
-            gradients.append(gradient)
-        return torch.cat(losses).double().mean().item(), torch.cat(gradients).double().cpu().numpy()
+
+        def terms(rows: slice) -> tuple[Tensor, Tensor]:
+            return _terms(map_, Operand(x[rows], None if moved is None else moved[rows]), self.labels[rows])
+
+        losses, gradients = in_chunks(terms, x if moved is None else moved)
+        return losses.double().mean().item(), gradients.double().cpu().numpy()
 
 
 def _terms(map_: Map, operand: Operand, labels: Tensor) -> tuple[Tensor, Tensor]:

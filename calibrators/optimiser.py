@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import lsq_linear
 
 Vector: TypeAlias = NDArray[np.float64]
 
@@ -29,11 +30,13 @@ def minimise(
     here = evaluate(point)
     radius = 1.0
     hessian = here.information
-    for _ in range(_MAX_EVALUATIONS):
+    for evaluations in range(_MAX_EVALUATIONS):
         step = _best_step(here.gradient, hessian, np.maximum(lower - point, -radius), np.minimum(upper - point, radius))
         promised = -(here.gradient @ step + step @ hessian @ step / 2)
         if promised < tolerance:
             break
+        if len(step) == 1 and evaluations > 0 and abs(step[0]) < 0.01:
+            return point + step, here.value - promised  # So near the bottom of a curve, checking would tell nothing.
         there = evaluate(point + step)
         kept = (here.value - there.value) / promised
         change = there.gradient - here.gradient
@@ -59,8 +62,6 @@ def _best_step(gradient: Vector, hessian: Vector, lower: Vector, upper: Vector) 
     newton = np.linalg.solve(hessian, -gradient)
     if len(gradient) == 1 or np.all((lower <= newton) & (newton <= upper)):
         return np.clip(newton, lower, upper)
-
-    from scipy.optimize import lsq_linear  # A third of a second that serving need not wait for.
 
     root = np.linalg.cholesky(hessian / np.trace(hessian)).T
     step: Vector = lsq_linear(root, root @ newton, (lower, upper), method="bvls", tol=1e-14).x

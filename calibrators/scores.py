@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .approaches import OPERANDS, Approach, chunk_rows
+from .approaches import OPERANDS, Approach
+from .chunks import in_chunks
 from .maps import Map
 
 SCORES = ("entropy", "variation_ratio", "mutual_information")
@@ -20,10 +21,8 @@ class Scored(NamedTuple):
 
 def recalibrate(logits: Tensor, map_: Map, approach: Approach) -> Scored:
     """From logits [N, L, C] of any float type. Works in float64, where a saturating map still keeps classes apart."""
-    chunks = [_recalibrate(chunk.double(), map_, approach) for chunk in logits.split(chunk_rows(logits))]
-    if len(chunks) == 1:
-        return chunks[0]
-    return Scored(torch.cat([each.probabilities for each in chunks]), torch.cat([each.scores for each in chunks], 1))
+    probabilities, scores = in_chunks(lambda rows: _recalibrate(logits[rows].double(), map_, approach), logits)
+    return Scored(probabilities, scores.T.contiguous())
 
 
 def entropy(probabilities: Tensor) -> Tensor:
@@ -53,7 +52,7 @@ def is_more_homogenous(after: Tensor, before: Tensor, tolerance: float = 1e-12) 
     return (is_cut_off & lower_gain & upper_lose & stay_ahead).any(-1)
 
 
-def _recalibrate(logits: Tensor, map_: Map, approach: Approach) -> Scored:
+def _recalibrate(logits: Tensor, map_: Map, approach: Approach) -> tuple[Tensor, Tensor]:
     operand = OPERANDS[approach](logits)
     passes = operand.recalibrated(map_(operand.x)).softmax(-1)
     probabilities = passes.mean(1)
@@ -63,4 +62,4 @@ def _recalibrate(logits: Tensor, map_: Map, approach: Approach) -> Scored:
         disagreement = entropy(passes.mean(1)) - entropy(passes).mean(1)
     else:
         disagreement = total - entropy(passes).mean(1)
-    return Scored(probabilities, torch.stack([total, 1 - probabilities.amax(-1), disagreement.clamp_min(0)]))
+    return probabilities, torch.stack([total, 1 - probabilities.amax(-1), disagreement.clamp_min(0)], 1)

@@ -17,6 +17,8 @@ ResizeMode: TypeAlias = Literal["crop", "stretch"]
 
 # A JPEG decoded at this multiple of the final size, or more, resizes to nearly the pixels of a full decode.
 _REDUCING_GAP = 3
+# Of a longer, thinner image only the kept part is resampled: that bounds memory, and moves a pixel by rounding alone.
+_MAX_ASPECT = 8
 
 
 @dataclass(frozen=True)
@@ -39,19 +41,21 @@ class Preprocessing:
         picture, full_size = decode(image, at_least=_REDUCING_GAP * self.resize)
         if len(self.mean) == 1:
             picture = picture.convert("L")
-        # Resampling only the part that the crop keeps bounds memory however long and thin the image is.
-        (left, right), (top, bottom) = (
-            self._kept(side, min(full_size), decoded) for side, decoded in zip(full_size, picture.size, strict=True)
+        # Sizes are rounded as torchvision's Resize and CenterCrop round them, so the pixels are the same.
+        width, height = (
+            self.resize if self.mode == "stretch" else int(self.resize * side / min(full_size)) for side in full_size
         )
+        left, top = round((width - self.size) / 2), round((height - self.size) / 2)
+        kept = (left, top, left + self.size, top + self.size)
         resampling = Image.Resampling[self.interpolation.upper()]
-        picture = picture.resize((self.size, self.size), resampling, box=(left, top, right, bottom))
+        if max(width, height) <= _MAX_ASPECT * self.resize:
+            picture = picture.resize((width, height), resampling).crop(kept)
+        else:
+            x, y = picture.width / width, picture.height / height
+            picture = picture.resize(
+                (self.size, self.size), resampling, (kept[0] * x, kept[1] * y, kept[2] * x, kept[3] * y)
+            )
         return np.asarray(picture.convert("RGB") if len(self.mean) == 3 else picture).reshape(self.shape)
-
-    def _kept(self, side: int, shorter: int, decoded: int) -> tuple[float, float]:
-        """The span of one decoded side that survives, rounded as torchvision's Resize and CenterCrop round it."""
-        resized = self.resize if self.mode == "stretch" else int(self.resize * side / shorter)
-        start = round((resized - self.size) / 2)
-        return start * decoded / resized, (start + self.size) * decoded / resized
 
 
 class Normalise(nn.Module):

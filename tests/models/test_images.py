@@ -90,13 +90,13 @@ def test_half_transparency_is_blended():
     assert pixels(encoded(Image.new("RGBA", (8, 8), (0, 0, 0, 128))))[0, 0].tolist() == [127] * 3
 
 
-@pytest.mark.parametrize("size", [(500, 375), (333, 517), (40, 41), (17, 90)])
+@pytest.mark.parametrize("size", [(500, 375), (333, 517), (40, 41), (17, 90), (300, 11)])
 def test_resize_and_crop_are_torchvisions(size):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8))
     for mode, resize in (("crop", 73), ("stretch", (73, 73))):
         theirs = transforms.CenterCrop(64)(transforms.Resize(resize, Image.BICUBIC)(image))
         ours = pixels(encoded(image), Preprocessing(64, RGB.mean, RGB.std, 73, mode, "bicubic"))
-        assert abs(ours - np.asarray(theirs)).max() <= 2
+        assert abs(ours - np.asarray(theirs)).max() <= (2 if size == (300, 11) else 0)
 
 
 def test_a_large_jpeg_decodes_at_reduced_scale_to_nearly_the_same_pixels():

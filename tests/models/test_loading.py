@@ -131,7 +131,7 @@ def test_a_hub_model_brings_timms_preprocessing_and_labels(tmp_path):
         ours = Normalise(model.preprocessing)(
             torch.tensor(model.preprocessing(open_image(encoded(picture(size=size)))))[None]
         )
-        assert (ours[0] - transform(picture(size=size))).abs().max() < 0.02  # One grey level.
+        assert (ours[0] - transform(picture(size=size))).abs().max() < 1e-5
     found = find_classes(write_class_folders(tmp_path, ["goldfish", "n01440764"], 1))
     assert match_classes(found, model.labels, model.aliases) == [1, 0]
     assert Sampler(model, SamplerOptions(add_dropout="head:0.2", device="cpu")).plain_because is None

@@ -13,9 +13,9 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def program(name):
     """A program's path. CI installs every one, so there a missing one is a failure and not a skip."""
-    if path := shutil.which(name):
-        return path
-    (pytest.fail if os.environ.get("CALIBSERVE_TEST_ALL") else pytest.skip)(f"{name} is not on PATH; see .ci/run")
+    if not (path := shutil.which(name)):
+        (pytest.fail if os.environ.get("CALIBSERVE_TEST_ALL") else pytest.skip)(f"{name} is not on PATH; see .ci/run")
+    return path
 
 
 def free_port():

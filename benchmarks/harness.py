@@ -1,10 +1,14 @@
-"""What the benchmarks share: a fair clock, and a way to print."""
+"""What the benchmarks share: a fair clock, the data, and a way to print."""
 
+import os
 import platform
 import statistics
+import subprocess
+import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 from tabulate import tabulate
 
@@ -43,3 +47,26 @@ def describe_machine():
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     instructions = torch.backends.cpu.get_cpu_capability()
     print(f"{processor} ({instructions}), {usable_threads()} threads{gpu}, torch {torch.__version__}")
+
+
+def data_folder():
+    if not (folder := os.environ.get("CALIBSERVE_TEST_DATA")):
+        raise SystemExit("Set CALIBSERVE_TEST_DATA to the folder of real logits and images; see docs/contributing.md.")
+    return Path(folder).resolve()
+
+
+def real_images():
+    """CIFAR-100's test split and the SVHN crops as class folders, unpacked once."""
+    folder = Path(__file__).resolve().parents[1] / "build" / "images"
+    if not (folder / "svhn").exists():
+        subprocess.run([sys.executable, data_folder() / "unpack.py", folder, "cifar100-test", "svhn"], check=True)
+    return folder
+
+
+def noisy_stack(rows, passes, classes=100):
+    """The RepVGG logits plus unit noise. More rows repeat them; more classes add ones that are rarely likely."""
+    arrays = np.load(data_folder() / "logits" / "cifar100-repvgg-a2.npz")
+    chosen = np.arange(rows) % len(arrays["labels"])
+    means = torch.nn.functional.pad(torch.tensor(arrays["logits"][chosen]), (0, classes - 100), value=-2)
+    logits = torch.randn(rows, passes, classes, generator=torch.Generator().manual_seed(0))
+    return logits.mul_(passes > 1).add_(means[:, None]), torch.tensor(arrays["labels"][chosen])

@@ -1,0 +1,59 @@
+"""Requests a second and latency over HTTP, beside LitServe with the same network, L and cores."""
+
+import base64
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from harness import describe_machine, median_seconds, real_images, show
+from servers import calibserve, load, running
+
+from calibserve.models.loading import load_model
+from calibserve.models.sampler import Sampler, SamplerOptions
+
+CLIENTS = (1, 8, 64)
+SECONDS = 10
+
+
+def measure(server, bodies):
+    figures = {}
+    for clients in CLIENTS:
+        load(server.base_url.port, bodies, clients, 1)
+        latencies, seconds = load(server.base_url.port, bodies, clients, SECONDS)
+        figures[clients] = len(latencies) / seconds, *(1e3 * np.percentile(latencies, [50, 99]))
+    return figures
+
+
+if __name__ == "__main__":
+    describe_machine()
+    files = sorted((real_images() / "cifar100-test").glob("*/000.png"))
+    bodies = [json.dumps({"images": [base64.b64encode(file.read_bytes()).decode()]}).encode() for file in files]
+    sampler = Sampler(load_model(), SamplerOptions(device="cpu"))
+    alone = 1e3 * median_seconds({"": lambda: sampler(sampler.probe)})[""]
+    with calibserve() as server:
+        ours = measure(server, bodies)
+    peers = []
+    for batch in (2, 4, 16):
+        with running(
+            [sys.executable, Path(__file__).with_name("litserve_peer.py").resolve(), "{port}", batch]
+        ) as server:
+            peers.append(measure(server, bodies))
+
+    def row(clients):
+        (rate, median, p99), (their_rate, their_median, their_p99) = ours[clients], max(each[clients] for each in peers)
+        return {
+            "clients": clients,
+            "requests/s": rate,
+            "LitServe": their_rate,
+            "×": rate / their_rate,
+            "p50, ms": median,
+            "LitServe p50": their_median,
+            "p99, ms": p99,
+            "LitServe p99": their_p99,
+        }
+
+    show(
+        "The bundled model at L = 32; LitServe at the best of batch limits 2, 4 and 16", [row(each) for each in CLIENTS]
+    )
+    print(f"\nThe sampler alone takes {alone:.2f} ms, so all else takes {ours[1][1] - alone:.2f} ms for one client.")
