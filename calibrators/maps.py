@@ -35,6 +35,10 @@ class Temperature:
     def max_slope(self) -> float:
         return self.t
 
+    @property
+    def parameter_count(self) -> int:
+        return 1
+
     def __call__(self, z: Tensor) -> Tensor:
         return z * self.t
 
@@ -57,6 +61,10 @@ class Softplus:
     @property
     def max_slope(self) -> float:
         return self.c
+
+    @property
+    def parameter_count(self) -> int:
+        return 3
 
     def __call__(self, z: Tensor) -> Tensor:
         # log σ(x), six times faster than through log1p. Where σ underflows, x itself is the answer.
@@ -91,6 +99,10 @@ class Spline:
     def max_slope(self) -> float:
         return max(self.slopes)
 
+    @property
+    def parameter_count(self) -> int:
+        return len(self.slopes)
+
     def __call__(self, z: Tensor) -> Tensor:
         g = torch.zeros_like(z)
         for slope, piece in zip(self.slopes, self._pieces(z), strict=True):
@@ -118,6 +130,10 @@ class Shifted:
     @property
     def max_slope(self) -> float:
         return self.inner.max_slope
+
+    @property
+    def parameter_count(self) -> int:
+        return self.inner.parameter_count + len(self.w)
 
     def __call__(self, z: Tensor) -> Tensor:
         return self.inner(self._moved(z))

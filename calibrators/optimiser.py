@@ -32,7 +32,7 @@ def minimise(
     hessian = here.information
     for evaluations in range(_MAX_EVALUATIONS):
         step = _best_step(here.gradient, hessian, np.maximum(lower - point, -radius), np.minimum(upper - point, radius))
-        promised = -(here.gradient @ step + step @ hessian @ step / 2)
+        promised = -float(here.gradient @ step + step @ hessian @ step / 2)
         if promised < tolerance:
             break
         if len(step) == 1 and evaluations > 0 and abs(step[0]) < 0.01:

@@ -9,7 +9,7 @@ from .calibration import UNCALIBRATED, Calibration, HeldOut, allowed_approaches,
 from .errors import DataError
 from .figures import Figures, losses, measure
 from .fitting import Fitter, Method
-from .maps import IDENTITY
+from .maps import IDENTITY, Map
 from .scores import recalibrate
 from .validation import ValidationSet
 
@@ -26,7 +26,7 @@ class Comparison:
     rival: Figures
     nll_change: float
     noise: float
-    """Two standard errors of the change."""
+    """Two standard errors of the change, plus what the rival could gain from having been fitted on these rows."""
 
     @property
     def is_worse(self) -> bool:
@@ -69,7 +69,16 @@ def run_trial(
         }
         figures = {each: measure(outcome, held.labels) for each, outcome in outcomes.items()}
         change = losses(outcomes[map_], held.labels) - losses(outcomes[rival_map], held.labels)
-        noise = 2 * change.std().item() / math.sqrt(len(held))
+        noise = 2 * change.std().item() / math.sqrt(len(held)) + _head_start(rival_map, max(rival.rows, len(data)))
         held_out[approach] = HeldOut(len(held), before=figures[IDENTITY], after=figures[map_])
         comparisons[approach] = Comparison(figures[rival_map], change.mean().item(), noise)
     return Trial(calibration.model_copy(update={"held_out": held_out, "data_digest": data.digest()}), comparisons)
+
+
+def _head_start(rival: Map, rows: int) -> float:
+    """Operators refit on the images that they fitted on before, and then only the trial fit has not seen these rows.
+
+    With k parameters that is worth about χ²ₖ / rows nats to the rival; this is its mean and two standard deviations.
+    """
+    k = 0 if rival is IDENTITY else rival.parameter_count
+    return (k + 2 * math.sqrt(2 * k)) / rows

@@ -4,6 +4,7 @@ from functools import reduce
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.nn.utils.fusion import fuse_conv_bn_weights
@@ -52,6 +53,24 @@ def free_layout(module: GraphModule) -> None:
         elif node.target is aten.contiguous.default:
             node.replace_all_uses_with(node.args[0])
             module.graph.erase_node(node)
+
+
+def fix_pool_sizes(module: GraphModule) -> None:
+    """ONNX pools adaptively only down to 1×1. At a known input size, any other is a matrix product on each side."""
+    graph = module.graph
+    for pool in graph.find_nodes(op="call_function", target=aten.adaptive_avg_pool2d.default):
+        (x,) = pool.all_input_nodes
+        given, wanted = x.meta["val"], tuple(pool.meta["val"].shape[-2:])
+        if wanted == (1, 1):
+            continue
+        rows, columns = (
+            F.adaptive_avg_pool1d(torch.eye(size, device=given.device), pooled)
+            for size, pooled in zip(given.shape[-2:], wanted, strict=True)
+        )
+        with graph.inserting_before(pool):
+            narrow = graph.call_function(aten.matmul.default, (x, _constant(module, f"{pool.name}_columns", columns)))
+            narrow.meta = x.meta
+            pool.target, pool.args = aten.matmul.default, (_constant(module, f"{pool.name}_rows", rows.T), narrow)
 
 
 def fuse_for_cudnn(module: GraphModule) -> None:

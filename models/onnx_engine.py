@@ -29,7 +29,7 @@ def _session(
     stage: nn.Module, by_image: Sequence[Tensor], masks: Sequence[Tensor], outputs: int, threads: int
 ) -> Callable[..., list[Tensor]]:
     # Official builds report to Microsoft from the moment that they load, unless this is set first.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     names = [f"in_{index}" for index in range(len(by_image) + len(masks))]

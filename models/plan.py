@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node, Proxy
 
 from .classifier import Classifier
 from .dropout import Draw
-from .folding import aten, attribute, fold_batch_norms, free_layout
+from .folding import aten, attribute, fix_pool_sizes, fold_batch_norms, free_layout
 
 _DROPOUTS = (aten.dropout.default, aten.dropout_.default, aten.feature_dropout.default, aten.feature_dropout_.default)
 
@@ -38,6 +38,7 @@ def make_plan(classifier: Classifier, draws: Sequence[Draw]) -> Plan:
     """`draws` are the dropout calls that a plain run makes. With none, every dropout in the graph is left off."""
     module = _export(classifier)
     free_layout(module)
+    fix_pool_sizes(module)
     fold_batch_norms(module)
     graph = module.graph
     sites = []

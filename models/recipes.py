@@ -45,7 +45,7 @@ class Recipe:
 
 RECIPES = {
     "default": Recipe(
-        epochs=100, batch_size=256, learning_rate=0.2, schedule="triangle", rotation_degrees=0, cutout=0.3
+        epochs=30, batch_size=256, learning_rate=0.2, schedule="triangle", rotation_degrees=0, cutout=0.3
     ),
     "paper": Recipe(epochs=150, batch_size=128, learning_rate=0.1, schedule="steps", rotation_degrees=15, cutout=0),
 }

@@ -92,7 +92,7 @@ def test_half_transparency_is_blended():
 
 @pytest.mark.parametrize("size", [(500, 375), (333, 517), (40, 41), (17, 90), (300, 11)])
 def test_resize_and_crop_are_torchvisions(size):
-    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8))
+    image = Image.fromarray(np.random.default_rng(0).integers(50, 206, (*size, 3), np.uint8))  # Never clips.
     for mode, resize in (("crop", 73), ("stretch", (73, 73))):
         theirs = transforms.CenterCrop(64)(transforms.Resize(resize, Image.BICUBIC)(image))
         ours = pixels(encoded(image), Preprocessing(64, RGB.mean, RGB.std, 73, mode, "bicubic"))

@@ -73,6 +73,9 @@ PLANNED = {
     "used twice": lambda: Net(lambda net, x: net.module(net.module(x)) + net.module(x), module=nn.Dropout(0.3)),
     "beside one that is off": lambda: Net(lambda net, x: F.dropout(F.dropout(x, 0.5, False), 0.3, net.training)),
     "one-dimensional": lambda: Net(lambda net, x: F.dropout1d(x.flatten(2), 0.3, net.training).view_as(x)),
+    "pooled on either side": lambda: with_module(
+        nn.Sequential(nn.AdaptiveAvgPool2d((3, 5)), nn.Dropout(0.3), nn.AdaptiveAvgPool2d(8))
+    ),
 }
 PLAIN = {
     "alpha": lambda: with_module(nn.AlphaDropout(0.3)),

@@ -3,7 +3,9 @@
 import os
 import shutil
 import socket
+import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -30,3 +32,15 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
         time.sleep(0.05)
     return outcome
+
+
+@contextmanager
+def background(command, folder):
+    """A third-party server, logging to a file in `folder`."""
+    with (folder / f"{Path(command[0]).name}.log").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=subprocess.STDOUT)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
