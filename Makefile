@@ -39,7 +39,7 @@ gpu: install
 	.venv-peers/bin/pip install -e . -r benchmarks/peers.txt
 	touch $@
 
-benchmark: $(addprefix benchmark-,sampler monte_carlo fitting serving interfaces)
+benchmark: $(addprefix benchmark-,sampler monte_carlo fitting serving interfaces quality)
 
 benchmark-%: .venv-peers/.installed
 	.venv-peers/bin/python benchmarks/$*.py

@@ -63,6 +63,15 @@ def real_images():
     return folder
 
 
+def collected(name):
+    """The bundled model's logits for one of those folders, collected once."""
+    path = real_images() / f"{name}.npz"
+    if not path.exists():
+        command = [sys.executable, "-m", "calibserve.service", "collect", real_images() / name, "-o", path]
+        subprocess.run(command + ["--unlabelled"] * (name == "svhn"), check=True)
+    return path
+
+
 def noisy_stack(rows, passes, classes=100):
     """The RepVGG logits plus unit noise. More rows repeat them; more classes add ones that are rarely likely."""
     arrays = np.load(data_folder() / "logits" / "cifar100-repvgg-a2.npz")

@@ -1,0 +1,169 @@
+"""Every route and command as a user calls it, on small and large inputs, beside the work that it cannot avoid."""
+
+import base64
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from harness import describe_machine, median_seconds, noisy_stack, real_images, show
+from PIL import Image
+from servers import COMMAND, calibserve
+
+from calibserve.models.loading import load_model
+from calibserve.models.sampler import Sampler, SamplerOptions
+
+
+@cache
+def pngs():
+    return [file.read_bytes() for file in sorted((real_images() / "cifar100-test").glob("*/09[0-2].png"))[:256]]
+
+
+def saved(write, *arguments, **options):
+    file = io.BytesIO()
+    write(file, *arguments, **options)
+    return file.getvalue()
+
+
+def photograph(kind, **options):
+    """12 megapixels, with the grain that makes a camera's files as large as they are."""
+    smooth = np.asarray(Image.open(io.BytesIO(pngs()[0])).resize((4000, 3000), Image.Resampling.BICUBIC), np.int16)
+    grain = np.random.default_rng(0).integers(-8, 9, (3000, 4000, 1), np.int16)
+    return saved(Image.fromarray((smooth + grain).clip(0, 255).astype(np.uint8)).save, kind, **options)
+
+
+def sampling(passes, count):
+    sampler = Sampler(load_model(), SamplerOptions(passes, device="cpu"))
+    pixels = sampler.probe.repeat(count, axis=0)
+    return median_seconds({"": lambda: sampler(pixels)}, budget=1)[""]
+
+
+def peak_megabytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def timed(server, name, path, sampler_seconds=None, **request):
+    def call():
+        server.request("POST" if request else "GET", path, **request).raise_for_status()
+
+    return {
+        "request": name,
+        "ms": 1e3 * median_seconds({"": call}, budget=1)[""],
+        "the sampler alone, ms": sampler_seconds and 1e3 * sampler_seconds,
+        "server's peak so far, MB": peak_megabytes(server),
+    }
+
+
+def routes():
+    one, many = sampling(32, 1), sampling(32, 256)
+    pixels = np.stack([np.asarray(Image.open(io.BytesIO(each))) for each in pngs()])
+    texts = [base64.b64encode(each).decode() for each in pngs()]
+    infer = {"inputs": [{"name": "image", "datatype": "BYTES", "shape": [1], "data": texts[:1]}]}
+    logits = noisy_stack(256, 32)[0].numpy()
+    with calibserve() as server:
+        print(f"\nReady {server.start_up:.1f} s after starting.")
+        for path in ("/healthz", "/v1/model", "/metrics", "/", "/admin/calibrations", "/admin/calibrations/1"):
+            yield timed(server, f"GET {path}", path)
+        for name, path, floor, request in [
+            ("one 32×32 PNG", "/v1/predict", one, {"content": pngs()[0]}),
+            ("the same through /v2", "/v2/models/cifar100-small/infer", one, {"content": json.dumps(infer)}),
+            ("a 12-megapixel JPEG", "/v1/predict", one, {"content": photograph("JPEG", quality=90)}),
+            ("a 12-megapixel PNG", "/v1/predict", one, {"content": photograph("PNG", compress_level=1)}),
+            ("256 images, multipart", "/v1/predict", many, {"files": [("files", each) for each in pngs()]}),
+            ("256 images, JSON", "/v1/predict", many, {"content": json.dumps({"images": texts})}),
+            ("256 images, .npy", "/v1/predict", many, {"content": saved(np.save, pixels)}),
+            ("logits 1×32×100, JSON", "/v1/recalibrate", None, {"content": as_json(logits[:1])}),
+            ("logits 256×32×100, JSON", "/v1/recalibrate", None, {"content": as_json(logits)}),
+            ("logits 256×32×100, .npy", "/v1/recalibrate", None, {"content": saved(np.save, logits)}),
+        ]:
+            yield timed(server, name, path, floor, **request)
+    floor = sampling(200, 256)
+    with calibserve("--passes", 200) as server:
+        yield timed(server, "256 images at L = 200", "/v1/predict", floor, content=saved(np.save, pixels))
+    with calibserve("--model", "none") as server:
+        wide, labels = (each.numpy() for each in noisy_stack(2000, 32, 1000))
+        yield timed(server, "refit 2,000×32×1,000", "/admin/refit", content=saved(np.savez, logits=wide, labels=labels))
+        for rows in (1, 256):
+            yield timed(server, f"logits {rows}×32×1,000, .npy", "/v1/recalibrate", content=saved(np.save, wide[:rows]))
+
+
+def as_json(logits):
+    return json.dumps({"logits": logits.tolist()})
+
+
+def refit_under_load():
+    logits, labels = noisy_stack(8000, 200)
+    with tempfile.TemporaryFile() as file, calibserve() as server, ThreadPoolExecutor() as pool:
+        np.savez(file, logits=logits.numpy(), labels=labels.numpy())
+
+        def refit():
+            file.seek(0)
+            start = time.perf_counter()
+            server.post("/admin/refit?activate=always", content=iter(lambda: file.read(2**20), b"")).raise_for_status()
+            return time.perf_counter() - start
+
+        def until(done, call, pause):
+            latencies = []
+            while not done.done():
+                start = time.perf_counter()
+                call().raise_for_status()
+                latencies.append(time.perf_counter() - start)
+                time.sleep(pause)
+            return latencies
+
+        for clients in (0, 4):
+            running = pool.submit(refit)
+            predicting = [
+                pool.submit(until, running, lambda: server.post("/v1/predict", content=pngs()[0]), 0)
+                for _ in range(clients)
+            ]
+            probes = until(running, lambda: server.get("/healthz"), 0.02)
+            latencies = [latency for each in predicting for latency in each.result()]
+            yield {
+                "clients": clients,
+                "refit, s": running.result(),
+                "slowest /healthz, ms": 1e3 * max(probes),
+                "predictions/s": len(latencies) / running.result(),
+                "slowest prediction, ms": 1e3 * max(latencies, default=0),
+                "server's peak, MB": peak_megabytes(server),
+            }
+
+
+def commands():
+    images = real_images() / "cifar100-test"
+    floor = sampling(32, 64) / 64 * 10_000
+    with tempfile.TemporaryDirectory() as folder:
+        logits, labels = noisy_stack(10_000, 1)
+        table, header = np.column_stack([logits[:, 0], labels]), ",".join([*map(str, range(100)), "label"])
+        np.savetxt(Path(folder, "v.csv"), table, "%.7g", ",", header=header, comments="")
+        for name, sampler_seconds, *arguments in [
+            ("--help", None, "--help"),
+            ("predict, one image", None, "predict", images / "apple" / "000.png"),
+            ("collect, 10,000 images", floor, "collect", images, "-o", "v.npz"),
+            ("fit, 10,000×32×100", None, "fit", "v.npz", "-o", "c.json"),
+            ("fit, a 10,000×100 CSV", None, "fit", "v.csv"),
+            ("evaluate, 10,000×32×100, all methods", None, "evaluate", "v.npz", "--report", "r.html"),
+        ]:
+            start = time.perf_counter()
+            subprocess.run([COMMAND, *arguments], cwd=folder, stdout=subprocess.DEVNULL, check=True)
+            yield {"command": name, "s": time.perf_counter() - start, "the sampler alone, s": sampler_seconds}
+
+
+if __name__ == "__main__":
+    os.environ["CALIBSERVE_DEVICE"] = "cpu"
+    describe_machine()
+    parts = {
+        "routes": ("Median time of a request; the bundled model at L = 32, unless stated", routes),
+        "refit": ("A refit on 8,000 × 200 × 100 logits (640 MB): upload, three approaches, gate", refit_under_load),
+        "commands": ("One run of each command, start-up included", commands),
+    }
+    for name in sys.argv[1:] or parts:
+        show(parts[name][0], list(parts[name][1]()))
