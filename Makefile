@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint format gpu benchmark
+.PHONY: install run test lint format gpu pins benchmark
 
 install: .venv/.installed
 
@@ -32,6 +32,9 @@ gpu: install
 	$(BIN)/python -c 'import torch; torch.zeros(1, device="cuda")'
 	$(BIN)/pytest tests/gpu
 	$(BIN)/python benchmarks/gpu.py
+
+pins: install
+	$(BIN)/python deploy/pins.py > deploy/requirements.txt
 
 # The peers are not our dependencies, so they get an environment of their own.
 .venv-peers/.installed: pyproject.toml benchmarks/peers.txt
