@@ -20,7 +20,9 @@ def test_a_wheel_serves_from_a_folder_with_its_own_models_package(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, source], check=True)
     (wheel,) = tmp_path.glob("*.whl")
-    assert {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name} == {"calibserve"}
+    assert {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name} == {
+        "calibserve"
+    }
 
     # The new environment borrows this one's dependencies. That does not bring the editable install with them.
     home = tmp_path / "environment"
