@@ -9,9 +9,9 @@ from multiprocessing import get_context
 
 import torch
 import torch.nn.functional as F
-from harness import describe_machine, median_seconds, noisy_stack, show
+from harness import collected, describe_machine, median_seconds, noisy_stack, show
 
-from calibserve.calibrators import Approach, fit, fit_map, recalibrate
+from calibserve.calibrators import Approach, fit, fit_map, read_validation, recalibrate
 
 STEPS = {1: (250, 300), 2: (200, 400), 3: (200, 400)}  # ts, then sp-ts: the paper's table 4, for ResNet.
 
@@ -77,11 +77,19 @@ def against_the_recipe():
 
 
 def against_libraries():
+    """On RepVGG's logits probmetrics' softplus ends in NaN, so one pass of the bundled model gives a second set."""
+    bundled = read_validation(collected("cifar100-test"))
+    sets = {"RepVGG": noisy_stack(8000, 1), "bundled": (bundled.logits[:8000, :1].clone(), bundled.labels[:8000])}
+    for name, (logits, labels) in sets.items():
+        for row in race_libraries(logits, labels):
+            yield {"logits": name, **row}
+
+
+def race_libraries(logits, labels):
     from probmetrics.calibrators import SoftPlusCalibrator, TemperatureScalingCalibrator
     from probmetrics.distributions import CategoricalLogits
     from sklearn.calibration import _TemperatureScaling  # What CalibratedClassifierCV(method="temperature") runs.
 
-    logits, labels = noisy_stack(8000, 1)
     z, y, p = logits[:, 0].numpy(), labels.numpy(), logits[:, 0].softmax(-1).numpy()
     root_t = math.sqrt(fit_map(z, y, "ts").t)  # probmetrics squares it.
     peers = {

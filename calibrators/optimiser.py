@@ -30,13 +30,15 @@ def minimise(
     here = evaluate(point)
     radius = 1.0
     hessian = here.information
-    for evaluations in range(_MAX_EVALUATIONS):
+    length = np.inf  # Of the last step.
+    for _ in range(_MAX_EVALUATIONS):
         step = _best_step(here.gradient, hessian, np.maximum(lower - point, -radius), np.minimum(upper - point, radius))
         promised = -float(here.gradient @ step + step @ hessian @ step / 2)
         if promised < tolerance:
             break
-        if len(step) == 1 and evaluations > 0 and abs(step[0]) < 0.01:
-            return point + step, here.value - promised  # So near the bottom of a curve, checking would tell nothing.
+        # Along one parameter this is the secant method, which misses by about the product of its last two steps.
+        if len(step) == 1 and promised * max(length, abs(step[0])) ** 2 < tolerance:
+            return point + step, here.value - promised
         there = evaluate(point + step)
         kept = (here.value - there.value) / promised
         change = there.gradient - here.gradient

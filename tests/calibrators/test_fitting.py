@@ -143,8 +143,9 @@ def test_probabilities_are_fitted_only_where_that_is_the_same_fit():
         calibration = fit(given, labels)
         assert list(calibration.maps) == [3]
         assert list(fit(given, labels, "ts").maps) == [1, 2, 3]
+        # Fits stop within 1e-6 nats of the optimum, which leaves a probability free by about the root of that.
         assert calibration.predict(logits).probabilities == pytest.approx(
-            fit(logits, labels).predict(logits).probabilities, abs=1e-3
+            fit(logits, labels).predict(logits).probabilities, abs=3e-3
         )
         with pytest.raises(DataError, match="fitted on probabilities"):
             calibration.predict(logits, 1)
