@@ -15,8 +15,8 @@ from .plan import Plan
 
 def on_onnxruntime(plan: Plan, eager: Staged, pixels: Tensor, threads: int) -> Staged:
     """Convert both stages, tracing them on `pixels`, and keep the eager engine's chunks and masks."""
-    starts = tuple(eager.shared(pixels))
-    shared = _session(plan.shared, [pixels], [], len(starts), threads)
+    starts = [start[: eager.chunking.pass_images] for start in eager.shared(pixels)]
+    shared = _session(plan.shared, [pixels[: eager.chunking.shared_images]], [], len(starts), threads)
     per_pass = _session(plan.per_pass, starts, eager.masks(eager.chunking.windows[0]), 1, threads)
     masks = eager.masks
     if len(eager.chunking.windows) == 1:
@@ -28,6 +28,7 @@ def on_onnxruntime(plan: Plan, eager: Staged, pixels: Tensor, threads: int) -> S
 def _session(
     stage: nn.Module, by_image: Sequence[Tensor], masks: Sequence[Tensor], outputs: int, threads: int
 ) -> Callable[..., list[Tensor]]:
+    """Traced on one image, a session takes only one. Knowing every size, it can fuse residual sums too."""
     # Official builds report to Microsoft from the moment that they load, unless this is set first.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
@@ -43,7 +44,7 @@ def _session(
             dynamo=False,
             input_names=names,
             output_names=[f"out_{index}" for index in range(outputs)],
-            dynamic_axes={name: {0: "images"} for name in names[: len(by_image)]},
+            dynamic_axes={name: {0: "images"} for name in names[: len(by_image)] if len(by_image[0]) > 1},
         )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads

@@ -63,7 +63,10 @@ def choose_for_cpu(plan: Plan, plain: Plain, work: int, wanted: EngineChoice, th
     )
     if wanted == "onnxruntime" and candidate is None:
         raise ModelError("ONNX Runtime cannot run this model correctly; use --engine eager")
-    if candidate is None or (wanted == "auto" and seconds(reference, pixels[:1]) < seconds(candidate, pixels[:1])):
+    if candidate is None:
+        return Choice(reference)
+    # So few timings are noisy, and ONNX Runtime is the steadier in service, so eager must win clearly.
+    if wanted == "auto" and seconds(reference, pixels[:1]) < 0.85 * seconds(candidate, pixels[:1]):
         return Choice(reference)
     return Choice(candidate)
 
