@@ -56,9 +56,11 @@ class Staged:
         return join_windows(parts, windows)
 
 
-def eager(plan: Plan, masks: Masks, work: int, dtype: torch.dtype = torch.float32) -> Staged:
+def eager(
+    plan: Plan, masks: Masks, work: int, dtype: torch.dtype = torch.float32, channels_last: bool = True
+) -> Staged:
     def window_masks(window: slice) -> list[Tensor]:
-        return [masks.get(index, draw, window, dtype) for index, draw in enumerate(plan.draws)]
+        return [masks.get(index, draw, window, dtype, channels_last) for index, draw in enumerate(plan.draws)]
 
     chunking = Chunking.within(work, plan, masks)
     return Staged("eager", plan.shared.forward, plan.per_pass.forward, window_masks, chunking, masks.device)

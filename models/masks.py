@@ -36,10 +36,15 @@ class Masks:
         self._keep: dict[tuple[int, Draw], Tensor] = {}
         self._ready: dict[tuple[int, Draw, torch.dtype], Tensor] = {}
 
-    def get(self, index: int, draw: Draw, window: slice, dtype: torch.dtype = torch.float32) -> Tensor:
+    def get(
+        self, index: int, draw: Draw, window: slice, dtype: torch.dtype = torch.float32, channels_last: bool = True
+    ) -> Tensor:
         """The factors [passes in the window, *draw.shape] of the `index`-th site: 0, or 1 / (1 − rate)."""
-        if (ready := self._ready.get((index, draw, dtype))) is not None:
-            return ready[window]
+        key = index, draw, dtype
+        layout = torch.channels_last if channels_last and len(draw.shape) == 3 else torch.contiguous_format
+        if key in self._ready:  # They stay in the layout that was last asked for, which is the chosen engine's.
+            self._ready[key] = self._ready[key].contiguous(memory_format=layout)
+            return self._ready[key][window]
         if (index, draw) not in self._keep:
             keep = stratified_keep(
                 self.passes, draw.rate, math.prod(draw.shape), np.random.default_rng([self.seed, index])
@@ -47,9 +52,9 @@ class Masks:
             self._keep[index, draw] = torch.from_numpy(keep).view(-1, *draw.shape).to(self.device)
         kept = self._keep[index, draw]
         if self.device.type == "cpu" and kept.numel() + sum(map(Tensor.numel, self._ready.values())) > _MAX_READY_UNITS:
-            return _factors(kept[window], draw, dtype)
-        self._ready[index, draw, dtype] = _factors(kept, draw, dtype)
-        return self._ready[index, draw, dtype][window]
+            return _factors(kept[window], draw, dtype, layout)
+        self._ready[key] = _factors(kept, draw, dtype, layout)
+        return self._ready[key][window]
 
     def windows(self, most: int) -> list[slice]:
         """Cover the passes with windows of one width, at most `most`. The last may overlap the one before it."""
@@ -65,6 +70,5 @@ def join_windows(parts: list[Tensor], windows: Sequence[slice]) -> Tensor:
     return torch.cat([*parts[:-1], parts[-1][:, windows[-2].stop - windows[-1].start :]], 1)
 
 
-def _factors(keep: Tensor, draw: Draw, dtype: torch.dtype) -> Tensor:
-    layout = torch.channels_last if keep.ndim == 4 else torch.contiguous_format
+def _factors(keep: Tensor, draw: Draw, dtype: torch.dtype, layout: torch.memory_format) -> Tensor:
     return keep.to(dtype, memory_format=layout).mul_(1 / (1 - draw.rate) if draw.rate < 1 else 0)

@@ -9,20 +9,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from .engines import Staged
+from .engines import Staged, eager
+from .masks import Masks
 from .plan import Plan
 
 
-def on_onnxruntime(plan: Plan, eager: Staged, pixels: Tensor, threads: int) -> Staged:
-    """Convert both stages, tracing them on `pixels`, and keep the eager engine's chunks and masks."""
-    starts = [start[: eager.chunking.pass_images] for start in eager.shared(pixels)]
-    shared = _session(plan.shared, [pixels[: eager.chunking.shared_images]], [], len(starts), threads)
-    per_pass = _session(plan.per_pass, starts, eager.masks(eager.chunking.windows[0]), 1, threads)
-    masks = eager.masks
-    if len(eager.chunking.windows) == 1:
-        whole = [mask.contiguous() for mask in masks(eager.chunking.windows[0])]
-        masks = lambda _: whole  # noqa: E731
-    return replace(eager, name="onnxruntime", shared=shared, per_pass=lambda *inputs: per_pass(*inputs)[0], masks=masks)
+def on_onnxruntime(plan: Plan, masks: Masks, work: int, pixels: Tensor, threads: int) -> Staged:
+    """Convert both stages, tracing them on `pixels`, and keep the eager engine's chunks."""
+    staged = eager(plan, masks, work, channels_last=False)
+    starts = [start[: staged.chunking.pass_images] for start in staged.shared(pixels)]
+    shared = _session(plan.shared, [pixels[: staged.chunking.shared_images]], [], len(starts), threads)
+    per_pass = _session(plan.per_pass, starts, staged.masks(staged.chunking.windows[0]), 1, threads)
+    return replace(staged, name="onnxruntime", shared=shared, per_pass=lambda *inputs: per_pass(*inputs)[0])
 
 
 def _session(

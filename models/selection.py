@@ -58,7 +58,7 @@ def choose_for_cpu(plan: Plan, plain: Plain, work: int, wanted: EngineChoice, th
     pixels = plain.classifier.probe(2)
     candidate = _attempt(
         "ONNX Runtime",
-        lambda: on_onnxruntime(plan, reference, pixels, threads),
+        lambda: on_onnxruntime(plan, plain.masks, work, pixels, threads),
         lambda engine: _agree(engine(pixels[:1]), reference(pixels[:1])),
     )
     if wanted == "onnxruntime" and candidate is None:
