@@ -1,6 +1,7 @@
 """Work through a stack of logits a few rows at a time, so that memory stays bounded and in cache."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -17,11 +18,38 @@ def in_chunks(work: Callable[[slice], Sequence[Tensor]], logits: Tensor) -> Sequ
     if size >= len(logits):
         return first
     joined = [part.new_empty(len(logits), *part.shape[1:]) for part in first]
-    for start in range(0, len(logits), size):
+
+    def fill(start: int) -> None:
         rows = slice(start, start + size)
         for whole, part in zip(joined, work(rows) if start else first, strict=True):
             whole[rows] = part
+
+    starts = range(0, len(logits), size)
+    if logits.is_cpu and len(starts) > 2 * torch.get_num_threads() > 2:
+        _side_by_side(fill, starts)
+    else:
+        for start in starts:
+            fill(start)
     return joined
+
+
+def _side_by_side(job: Callable[[int], None], starts: range) -> None:
+    """Give each core whole chunks, where torch would share every small operation between them.
+
+    Once a second thread of the process uses torch, as in a server, OpenMP sleeps between operations, and two cores
+    that share them are slower than one.
+    """
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPoolExecutor(threads, initializer=_use_one_core) as pool:
+            list(pool.map(job, starts))
+    finally:
+        torch.set_num_threads(threads)  # Threads started later take the count that was set last, by any thread.
+
+
+def _use_one_core() -> None:
+    torch.get_num_threads()  # A thread's first use of torch would otherwise reset its count.
+    torch.set_num_threads(1)
 
 
 def chunk_rows(logits: Tensor) -> int:

@@ -1,10 +1,22 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
-from calibserve.calibrators import METHODS, Calibration, DataError, auroc, fit, fpr_at_95_tpr, measure
+from calibserve.calibrators import (
+    METHODS,
+    Approach,
+    Calibration,
+    DataError,
+    Temperature,
+    auroc,
+    fit,
+    fpr_at_95_tpr,
+    measure,
+    recalibrate,
+)
 from support.data import synthetic
 
 
@@ -86,3 +98,16 @@ def test_figures_on_a_worked_example():
 def test_detection_figures_take_ood_as_positive_and_count_ties_half():
     assert auroc(torch.tensor([1.0, 2.0]), torch.tensor([2.0, 3.0])) == 0.875
     assert fpr_at_95_tpr(torch.arange(100.0), torch.arange(100.0) + 50) == 0.45
+
+
+def test_chunks_side_by_side_give_each_rows_own_answer_and_leave_torchs_threads():
+    logits = torch.randn(700, 50, 100, generator=torch.Generator().manual_seed(0))
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        together = recalibrate(logits, Temperature(0.5), Approach.DIRECT).probabilities
+        with ThreadPoolExecutor(1) as later:
+            assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(before)
+    assert torch.allclose(together, (0.5 * logits.double()).softmax(-1).mean(1), atol=1e-14)
