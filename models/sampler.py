@@ -129,6 +129,9 @@ class Sampler:
         return choice.engine
 
     def _make_plan(self) -> Plan | None:
+        if self.options.engine == "plain":
+            self.plain_because = "--engine plain asks for it"
+            return None
         try:
             if other := [site.module for site in self.sites if site.draw is None]:
                 raise UnplannableError(f"{other[0]} is random in a way that the plan does not know")

@@ -18,7 +18,7 @@ from .onnx_engine import on_onnxruntime
 from .plain_engine import Plain
 from .plan import Plan, UnplannableError
 
-EngineChoice: TypeAlias = Literal["auto", "eager", "onnxruntime"]
+EngineChoice: TypeAlias = Literal["auto", "eager", "onnxruntime", "plain"]
 
 # The most elements in a tensor: on a CPU what stays in cache, on a GPU what fills it.
 CPU_WORK = 2**21

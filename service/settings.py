@@ -20,7 +20,7 @@ class SamplerSettings(BaseSettings):
     add_dropout: str | None = Field(None, description="head:RATE adds dropout before the classifier")
     no_dropout: bool = Field(False, description="run one pass with dropout off")
     device: str = Field("auto", description="auto, cpu, cuda or cuda:INDEX")
-    engine: Literal["auto", "eager", "onnxruntime"] = Field("auto", description="auto takes the fastest")
+    engine: Literal["auto", "eager", "onnxruntime", "plain"] = Field("auto", description="auto takes the fastest")
     precision: Literal["auto", "float32"] = Field(
         "auto", description="auto takes float16 on a GPU where it is accurate"
     )

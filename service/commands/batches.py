@@ -14,13 +14,15 @@ from ..settings import SamplerSettings
 from ..wiring import build_sampler
 
 _BATCH = 64
-# Below this many images, converting the model for another engine takes longer than it saves.
-_FEW = 200
+# Below these many images, preparing the next faster engine takes longer than it saves.
+_QUICKEST_TO_START = {5: "plain", 200: "eager"}
 
 
 def sampler_for(count: int, settings: SamplerSettings) -> Sampler:
-    quick = count < _FEW and settings.engine == "auto"
-    return build_sampler(settings.model_copy(update={"engine": "eager"}) if quick else settings)
+    if settings.engine == "auto":
+        engine = next((engine for limit, engine in _QUICKEST_TO_START.items() if count < limit), "auto")
+        settings = settings.model_copy(update={"engine": engine})
+    return build_sampler(settings)
 
 
 def batches(files: Sequence[Path], sampler: Sampler) -> Iterator[Pixels]:

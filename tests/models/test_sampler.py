@@ -111,7 +111,7 @@ def test_other_networks_say_so_and_still_sample_repeatably(kind):
     assert torch.equal(sample(PLAIN[kind]())(PIXELS[4:5]), logits[4:5])
 
 
-@pytest.mark.parametrize("engine", ["eager", "onnxruntime"])
+@pytest.mark.parametrize("engine", ["eager", "onnxruntime", "plain"])
 def test_an_answer_depends_on_the_seed_and_not_on_batch_or_chunks(monkeypatch, engine):
     whole = sample(PLANNED["used twice"](), engine=engine)(PIXELS)
     assert not torch.allclose(sample(PLANNED["used twice"](), seed=1)(PIXELS), whole, atol=1e-2)
