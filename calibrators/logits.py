@@ -1,6 +1,8 @@
 """Turn the arrays that people have into checked logits [N, L, C] and labels [N]."""
 
+import unicodedata
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -109,12 +111,26 @@ def _as_array(array: ArrayLike, what: str) -> NDArray[Any]:
         raise DataError(f"{what} must be a regular array, with every row of one length") from None
 
 
+def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    """Where each is in `names`, if just once: as written, or else whatever its case and Unicode composition."""
+
+    def loosely(name: str) -> str:
+        return unicodedata.normalize("NFC", name).casefold()
+
+    exact, loose = defaultdict(list), defaultdict(list)
+    for number, name in enumerate(names):
+        exact[name].append(number)
+        loose[loosely(name)].append(number)
+    places = (exact[name] or loose[loosely(name)] for name in wanted)
+    return [found[0] if len(found) == 1 else None for found in places]
+
+
 def _from_names(labels: NDArray[Any], names: Sequence[str] | None) -> NDArray[np.float64]:
     distinct, inverse = np.unique(np.char.strip(labels), return_inverse=True)
-    index = {name: number for number, name in enumerate(names or ()) if names and names.count(name) == 1}
-    unknown = [name for name in distinct.tolist() if name not in index]
+    numbers = find_names(distinct.tolist(), names or ())
+    unknown = [name for name, number in zip(distinct.tolist(), numbers, strict=True) if number is None]
     if not unknown:
-        return np.array([index[name] for name in distinct], np.float64)[inverse]
+        return np.array(numbers, np.float64)[inverse]
     if all(name.isascii() and name.isdecimal() for name in distinct):
         return distinct.astype(np.float64)[inverse]
     if not names:

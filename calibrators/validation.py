@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .containers import BARE, Entries, open_entries
 from .errors import DataError
-from .logits import Array, as_label_array, as_labels, as_logits, as_tensor
+from .logits import Array, as_label_array, as_labels, as_logits, as_tensor, find_names
 from .spreadsheets import LABEL_KEYS
 
 Layout: TypeAlias = Literal["NLC", "LNC", "NCL"]
@@ -99,8 +99,9 @@ def read_validation(
         targets = as_label_array(_pick(label_entries, LABEL_KEYS, "labels"))
         names = class_names or _texts(entries, "classes")
         if headings := _texts(entries, "columns"):
-            if names and sorted(headings) == sorted(names):
-                array = array[:, [headings.index(name) for name in names]]
+            order = {column: None for column in find_names(names, headings) if column is not None}
+            if len(order) == len(names) == len(headings):
+                array = array[:, list(order)]
             names = names or (headings if targets.dtype.kind == "U" else [])
         classes = classes or (len(names) if names else None)
         layout = _stated_layout(entries, layout) or _settle_layout(array.shape, targets, classes)

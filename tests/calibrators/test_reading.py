@@ -1,6 +1,7 @@
 import io
 import json
 import pickle
+import unicodedata
 import zipfile
 
 import numpy as np
@@ -67,6 +68,9 @@ TABLES = {
         ("z4", "z0", "z1", "z2", "z3", "target"), lambda i: [*np.roll(POINT[i], 1), LABELS[i]]
     ),
     "named out of order": csv((*CLASSES[::-1], "label"), lambda i: [*POINT[i, ::-1], NAMES[i]]),
+    "named in capitals, decomposed": unicodedata.normalize(
+        "NFD", csv((*CLASSES[::-1], "label"), lambda i: [*POINT[i, ::-1], NAMES[i]]).upper()
+    ),
     "excel": "\ufeff" + csv().replace("\n", "\r\n"),
     "continental": csv(separator=";").replace(".", ","),
     "tabs": csv(separator="\t"),
@@ -83,7 +87,7 @@ def test_stacks_as_people_save_them(read, kind):
 @pytest.mark.parametrize("kind", TABLES)
 def test_tables_as_people_save_them(read, kind):
     assert_holds(read(TABLES[kind], class_names=CLASSES), POINT)
-    if kind != "named out of order":
+    if not kind.startswith("named"):
         assert_holds(read(TABLES[kind]), POINT)
 
 
