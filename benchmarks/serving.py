@@ -25,14 +25,23 @@ def measure(server, bodies):
     return figures
 
 
+def overhead(server, bodies):
+    """A lone client's latency less the sampler's time, in short turns so that the machine's drift falls on both."""
+    sampler = Sampler(load_model(), SamplerOptions(device="cpu"))
+    differences = []
+    for _ in range(30):
+        latencies, _ = load(server.base_url.port, bodies, 1, 0.25)
+        alone = median_seconds({"": lambda: sampler(sampler.probe)}, budget=0.25)[""]
+        differences.append(np.median(latencies) - alone)
+    return np.median(differences)
+
+
 if __name__ == "__main__":
     describe_machine()
     files = sorted((real_images() / "cifar100-test").glob("*/000.png"))
     bodies = [json.dumps({"images": [base64.b64encode(file.read_bytes()).decode()]}).encode() for file in files]
-    sampler = Sampler(load_model(), SamplerOptions(device="cpu"))
-    alone = 1e3 * median_seconds({"": lambda: sampler(sampler.probe)})[""]
     with calibserve() as server:
-        ours = measure(server, bodies)
+        ours, beyond = measure(server, bodies), overhead(server, bodies)
     peers = []
     for batch in (2, 4, 16):
         with running(
@@ -56,4 +65,4 @@ if __name__ == "__main__":
     show(
         "The bundled model at L = 32; LitServe at the best of batch limits 2, 4 and 16", [row(each) for each in CLIENTS]
     )
-    print(f"\nThe sampler alone takes {alone:.2f} ms, so all else takes {ours[1][1] - alone:.2f} ms for one client.")
+    print(f"\nFor one client, everything outside the sampler takes {1e3 * beyond:.2f} ms.")

@@ -41,15 +41,16 @@ def _side_by_side(job: Callable[[int], None], starts: range) -> None:
     """
     threads = torch.get_num_threads()
     try:
-        with ThreadPoolExecutor(threads, initializer=_use_one_core) as pool:
+        with ThreadPoolExecutor(threads, initializer=use_cores, initargs=(1,)) as pool:
             list(pool.map(job, starts))
     finally:
         torch.set_num_threads(threads)  # Threads started later take the count that was set last, by any thread.
 
 
-def _use_one_core() -> None:
+def use_cores(count: int) -> None:
+    """Set how many cores torch uses for the calling thread's operations."""
     torch.get_num_threads()  # A thread's first use of torch would otherwise reset its count.
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
 
 
 def chunk_rows(logits: Tensor) -> int:

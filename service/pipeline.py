@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 from starlette.requests import Request
 
+from ..calibrators.chunks import use_cores
 from ..calibrators.logits import Logits
 from ..models.preprocessing import Pixels, Preprocessing
 from .batcher import Batcher
@@ -46,8 +47,9 @@ class Pipeline:
         threads: int,
     ) -> None:
         self._settings, self._subject, self._telemetry, self._model = settings, subject, telemetry, model
-        self._light = ThreadPoolExecutor(min(threads, 4), "light")
-        self._heavy = ThreadPoolExecutor(min(threads, 8), "heavy")  # A thread may hold a whole decoded image.
+        self._light = ThreadPoolExecutor(min(threads, 4), "light", use_cores, (1,))
+        # Few, since each may hold a whole decoded image.
+        self._heavy = ThreadPoolExecutor(min(threads, 8), "heavy", use_cores, (threads,))
         self._bytes = Budget(4 * max(settings.max_body_bytes, 2**25), "too many large bodies are in progress")
         self._pixels = Budget(2 * MAX_REQUEST_PIXELS, "too many images are waiting to be decoded")
 

@@ -7,6 +7,7 @@ from typing import IO, Literal, TypeAlias
 import torch
 
 from ..calibrators import Calibration, DataError, ValidationSet, read_validation, run_trial
+from ..calibrators.chunks import use_cores
 from ..calibrators.fitting import Method
 from ..calibrators.trial import Trial
 from ..calibrators.validation import Layout
@@ -30,9 +31,11 @@ class Refitter:
     store: Store
     active: Active
     device: torch.device
+    threads: int
     max_bytes: int
 
     def read(self, file: IO[bytes], labels: IO[bytes] | None, layout: Layout | None) -> ValidationSet:
+        use_cores(self.threads)
         subject = self.subject
         data = read_validation(file, labels, layout=layout, class_names=subject.labels, max_bytes=self.max_bytes)
         subject.check(data)
@@ -49,6 +52,7 @@ class Refitter:
     def refit(
         self, data: ValidationSet, method: Method, approaches: Sequence[int] | None, shift: bool, activate: Activate
     ) -> Outcome:
+        use_cores(self.threads)
         self.active.refresh()
         rival = self._rival(data, activate)
         trial = run_trial(data, method, approaches, shift=shift, rival=rival.calibration)

@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from ..calibrators import Calibration, DataError
+from ..calibrators.chunks import use_cores
 from ..models.hardware import choose_device, usable_threads
 from ..models.loading import load_model
 from ..models.sampler import Sampler, SamplerOptions
@@ -55,9 +56,16 @@ class Service:
     def start(self) -> None:
         self._workers.append(threading.Thread(target=self.active.follow, args=(self._stop,), daemon=True))
         if self.batcher:
-            self._workers.append(threading.Thread(target=self.batcher.work, daemon=True))
+            self._workers.append(threading.Thread(target=self._run_model, daemon=True))
         for worker in self._workers:
             worker.start()
+
+    def _run_model(self) -> None:
+        assert self.sampler
+        assert self.batcher
+        # ONNX Runtime has threads of its own. That leaves torch the scores, for which waking a core is a loss.
+        use_cores(1 if self.sampler.engine_name == "onnxruntime" else self.threads)
+        self.batcher.work()
 
     def stop(self) -> None:
         self._stop.set()
@@ -89,7 +97,7 @@ def build_service(settings: Settings) -> Service:
         predict(sampler, [(sampler.probe, Choice.of(active.version, None))])
         model = sampler.model.preprocessing, batcher
     pipeline = Pipeline(settings, subject, telemetry, model, threads)
-    refitter = Refitter(subject, store, active, choose_device(settings.device), settings.max_upload_bytes)
+    refitter = Refitter(subject, store, active, choose_device(settings.device), threads, settings.max_upload_bytes)
     return Service(settings, token, subject, sampler, batcher, store, active, telemetry, pipeline, refitter, threads)
 
 
