@@ -3,6 +3,8 @@
 import copy
 import itertools
 import sys
+import timeit
+from functools import partial
 
 import torch
 from baal.bayesian import caching_utils, dropout
@@ -38,7 +40,7 @@ def matrix_product_peak():
     layer, matrix = torch.nn.Linear(2048, 2048, bias=False).requires_grad_(False), torch.randn(2048, 2048)
     converted = _session(layer, [matrix], [], 1, usable_threads())
     return (
-        2 * 2048**3 / min(median_seconds({"torch": lambda: layer(matrix), "ort": lambda: converted(matrix)}).values())
+        2 * 2048**3 / min(min(timeit.repeat(partial(run, matrix), number=1, repeat=100)) for run in (layer, converted))
     )
 
 

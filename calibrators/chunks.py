@@ -19,6 +19,7 @@ def in_chunks(work: Callable[[slice], Sequence[Tensor]], logits: Tensor) -> Sequ
         return first
     joined = [part.new_empty(len(logits), *part.shape[1:]) for part in first]
 
+    @torch.inference_mode()  # The caller may be in it, and other threads could then not write to `joined`.
     def fill(start: int) -> None:
         rows = slice(start, start + size)
         for whole, part in zip(joined, work(rows) if start else first, strict=True):

@@ -250,3 +250,9 @@ def test_metrics_count_what_was_answered(server):
     assert [server.metric(name, approach="2") for name in names] == pytest.approx(np.add(before, added))
     assert (server.metric("calibration_version"), server.metric("store_up")) == (1, 1)
     assert 0 < server.metric("calibration_held_out_ece", approach="3") < 0.1
+
+
+def test_a_large_stack_of_logits_gets_each_rows_own_answer(server):
+    logits = np.random.default_rng(0).normal(size=(300, 2000, len(CLASSES))).astype(np.float32)
+    together, alone = (server.post("/v1/recalibrate", content=npy(each)).json() for each in (logits, logits[-1:]))
+    assert together["predictions"][-1]["probabilities"] == pytest.approx(alone["predictions"][0]["probabilities"])
