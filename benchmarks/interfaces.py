@@ -9,8 +9,9 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 from harness import describe_machine, median_seconds, noisy_stack, real_images, show
@@ -42,7 +43,7 @@ def photograph(kind, **options):
 def sampling(passes, count):
     sampler = Sampler(load_model(), SamplerOptions(passes, device="cpu"))
     pixels = sampler.probe.repeat(count, axis=0)
-    return median_seconds({"": lambda: sampler(pixels)}, budget=1)[""]
+    return lambda: sampler(pixels)
 
 
 def peak_megabytes(server):
@@ -50,14 +51,15 @@ def peak_megabytes(server):
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
-def timed(server, name, path, sampler_seconds=None, **request):
+def timed(server, name, path, floor=None, **request):
     def call():
         server.request("POST" if request else "GET", path, **request).raise_for_status()
 
+    times = median_seconds({"request": call} | ({"floor": floor} if floor else {}), budget=1)
     return {
         "request": name,
-        "ms": 1e3 * median_seconds({"": call}, budget=1)[""],
-        "the sampler alone, ms": sampler_seconds and 1e3 * sampler_seconds,
+        "ms": 1e3 * times["request"],
+        "the sampler alone, ms": floor and 1e3 * times["floor"],
         "server's peak so far, MB": peak_megabytes(server),
     }
 
@@ -139,22 +141,22 @@ def refit_under_load():
 
 def commands():
     images = real_images() / "cifar100-test"
-    floor = sampling(32, 64) / 64 * 10_000
+    half = sampling(32, 5000)  # Runs before and after, since the machine's speed drifts.
     with tempfile.TemporaryDirectory() as folder:
         logits, labels = noisy_stack(10_000, 1)
         table, header = np.column_stack([logits[:, 0], labels]), ",".join([*map(str, range(100)), "label"])
         np.savetxt(Path(folder, "v.csv"), table, "%.7g", ",", header=header, comments="")
-        for name, sampler_seconds, *arguments in [
+        for name, floor, *arguments in [
             ("--help", None, "--help"),
             ("predict, one image", None, "predict", images / "apple" / "000.png"),
-            ("collect, 10,000 images", floor, "collect", images, "-o", "v.npz"),
+            ("collect, 10,000 images", half, "collect", images, "-o", "v.npz"),
             ("fit, 10,000×32×100", None, "fit", "v.npz", "-o", "c.json"),
             ("fit, a 10,000×100 CSV", None, "fit", "v.csv"),
             ("evaluate, 10,000×32×100, all methods", None, "evaluate", "v.npz", "--report", "r.html"),
         ]:
-            start = time.perf_counter()
-            subprocess.run([COMMAND, *arguments], cwd=folder, stdout=subprocess.DEVNULL, check=True)
-            yield {"command": name, "s": time.perf_counter() - start, "the sampler alone, s": sampler_seconds}
+            run = partial(subprocess.run, [COMMAND, *arguments], cwd=folder, stdout=subprocess.DEVNULL, check=True)
+            before, taken, after = (each and timeit(each, number=1) for each in (floor, run, floor))
+            yield {"command": name, "s": taken, "the sampler alone, s": floor and before + after}
 
 
 if __name__ == "__main__":
