@@ -65,7 +65,7 @@ def test_the_readme_predicts_refits_and_watches(newcomer, after_the_readme):
 def test_the_refitting_page_and_the_api_page(newcomer, after_the_readme):
     assert '"cause":"refit"' in follow(newcomer, "docs/refitting.md")
     assert newcomer.version() == 4
-    assert "<svg" in (newcomer.folder / "report.html").read_text(encoding="utf-8")
+    assert "image/svg+xml" in (newcomer.folder / "report.html").read_text(encoding="utf-8")
     assert follow(newcomer, "docs/api.md").count('"label":"sunflower","class_index":82,"confidence"') == 4
 
 
