@@ -1,10 +1,11 @@
 """Work through a stack of logits a few rows at a time, so that memory stays bounded and in cache."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
+
+from .cores import side_by_side
 
 # glibc returns freed memory to the kernel once it exceeds twice the largest block (up to 32 MiB) that it has seen
 # freed, and every chunk would then fault its temporaries back in, at up to four times the cost. So show it one.
@@ -27,31 +28,11 @@ def in_chunks(work: Callable[[slice], Sequence[Tensor]], logits: Tensor) -> Sequ
 
     starts = range(0, len(logits), size)
     if logits.is_cpu and len(starts) > 2 * torch.get_num_threads() > 2:
-        _side_by_side(fill, starts)
+        side_by_side(fill, starts)
     else:
         for start in starts:
             fill(start)
     return joined
-
-
-def _side_by_side(job: Callable[[int], None], starts: range) -> None:
-    """Give each core whole chunks, where torch would share every small operation between them.
-
-    Once a second thread of the process uses torch, as in a server, OpenMP sleeps between operations, and two cores
-    that share them are slower than one.
-    """
-    threads = torch.get_num_threads()
-    try:
-        with ThreadPoolExecutor(threads, initializer=use_cores, initargs=(1,)) as pool:
-            list(pool.map(job, starts))
-    finally:
-        torch.set_num_threads(threads)  # Threads started later take the count that was set last, by any thread.
-
-
-def use_cores(count: int) -> None:
-    """Set how many cores torch uses for the calling thread's operations."""
-    torch.get_num_threads()  # A thread's first use of torch would otherwise reset its count.
-    torch.set_num_threads(count)
 
 
 def chunk_rows(logits: Tensor) -> int:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 from starlette.requests import Request
 
-from ..calibrators.chunks import use_cores
+from ..calibrators.cores import use_cores
 from ..calibrators.logits import Logits
 from ..models.preprocessing import Pixels, Preprocessing
 from .batcher import Batcher

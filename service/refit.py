@@ -7,7 +7,7 @@ from typing import IO, Literal, TypeAlias
 import torch
 
 from ..calibrators import Calibration, DataError, ValidationSet, read_validation, run_trial
-from ..calibrators.chunks import use_cores
+from ..calibrators.cores import use_cores
 from ..calibrators.fitting import Method
 from ..calibrators.trial import Trial
 from ..calibrators.validation import Layout

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 
 from ..calibrators import Calibration, DataError
-from ..calibrators.chunks import use_cores
+from ..calibrators.cores import use_cores
 from ..models.hardware import choose_device, usable_threads
 from ..models.loading import load_model
 from ..models.sampler import Sampler, SamplerOptions

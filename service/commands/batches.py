@@ -15,13 +15,12 @@ from ..wiring import build_sampler
 
 _BATCH = 64
 # Below these many images, preparing the next faster engine takes longer than it saves.
-_QUICKEST_TO_START = {5: "plain", 200: "eager"}
+_WORTH_A_PLAN, _WORTH_CONVERTING = 5, 200
 
 
 def sampler_for(count: int, settings: SamplerSettings) -> Sampler:
-    if settings.engine == "auto":
-        engine = next((engine for limit, engine in _QUICKEST_TO_START.items() if count < limit), "auto")
-        settings = settings.model_copy(update={"engine": engine})
+    if settings.engine == "auto" and count < _WORTH_CONVERTING:
+        settings = settings.model_copy(update={"engine": "plain" if count < _WORTH_A_PLAN else "eager"})
     return build_sampler(settings)
 
 
