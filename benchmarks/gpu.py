@@ -7,9 +7,10 @@ import torch
 from harness import describe_machine, median_seconds, show
 from networks import NETWORKS, with_dropout_on
 
-from calibserve.models.classifier import probe_images
-from calibserve.models.preprocessing import Normalise
-from calibserve.models.sampler import Sampler, SamplerOptions
+from calibserve.models.images.preprocessing import Normalise
+from calibserve.models.loading.classifier import probe_images
+from calibserve.models.sampling.options import SamplerOptions
+from calibserve.models.sampling.sampler import Sampler
 
 PASSES = 32
 
@@ -18,7 +19,7 @@ PASSES = 32
 def compare(name, precision):
     model = NETWORKS[name]()
     network = with_dropout_on(copy.deepcopy(model.network))
-    sampler = Sampler(model, SamplerOptions(PASSES, device="cuda", precision=precision))
+    sampler = Sampler(model, SamplerOptions(passes=PASSES, device="cuda", precision=precision))
     dtype = getattr(torch, sampler.precision)
     normalise = Normalise(model.preprocessing).cuda()
     networks = {

@@ -18,8 +18,9 @@ from harness import describe_machine, median_seconds, noisy_stack, real_images, 
 from PIL import Image
 from servers import COMMAND, calibserve
 
-from calibserve.models.loading import load_model
-from calibserve.models.sampler import Sampler, SamplerOptions
+from calibserve.models.loading.model import load_model
+from calibserve.models.sampling.options import SamplerOptions
+from calibserve.models.sampling.sampler import Sampler
 
 
 @cache
@@ -41,7 +42,7 @@ def photograph(kind, **options):
 
 
 def sampling(passes, count):
-    sampler = Sampler(load_model(), SamplerOptions(passes, device="cpu"))
+    sampler = Sampler(load_model(), SamplerOptions(passes=passes, device="cpu"))
     pixels = sampler.probe.repeat(count, axis=0)
     return lambda: sampler(pixels)
 

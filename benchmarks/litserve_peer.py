@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from torch_uncertainty.methods import mc_dropout
 
-from calibserve.models.loading import load_model
-from calibserve.models.preprocessing import Normalise
+from calibserve.models.images.preprocessing import Normalise
+from calibserve.models.loading.model import load_model
 
 PASSES = 32
 

@@ -5,10 +5,11 @@ import torch
 from harness import describe_machine, real_images, show
 from networks import with_dropout_on
 
-from calibserve.models.classifier import Classifier
-from calibserve.models.folders import read_image
-from calibserve.models.loading import load_model
-from calibserve.models.sampler import Sampler, SamplerOptions
+from calibserve.models.images.folders import read_image
+from calibserve.models.loading.classifier import Classifier
+from calibserve.models.loading.model import load_model
+from calibserve.models.sampling.options import SamplerOptions
+from calibserve.models.sampling.sampler import Sampler
 
 PASSES = (8, 16, 32, 64, 128)
 SEEDS = 10
@@ -21,8 +22,8 @@ def squared_error(estimates):
 
 
 def stratified(pixels, passes, seed):
-    sampler = Sampler(load_model(), SamplerOptions(passes, seed, engine="eager", precision="float32"))
-    return sampler(pixels).softmax(-1).mean(1)
+    sampler = Sampler(load_model(), SamplerOptions(passes=passes, seed=seed, engine="eager", precision="float32"))
+    return sampler(pixels).logits.softmax(-1).mean(1)
 
 
 @torch.no_grad()

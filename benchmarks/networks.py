@@ -5,8 +5,8 @@ import torch
 from torch import nn
 
 from calibserve.models import architectures
-from calibserve.models.loading import Model, load_model, numbered
-from calibserve.models.preprocessing import Preprocessing
+from calibserve.models.images.preprocessing import Preprocessing
+from calibserve.models.loading.model import Model, load_model, numbered
 
 
 def cifar_resnet10():

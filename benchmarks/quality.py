@@ -10,7 +10,7 @@ from harness import collected, data_folder, show
 from servers import COMMAND
 
 from calibserve.calibrators import Calibration, auroc, fit, fpr_at_95_tpr, measure, read_validation
-from calibserve.models.loading import BUNDLED
+from calibserve.models.loading.model import BUNDLED
 
 NETWORKS = ("resnet20", "repvgg-a2", "wideresnet-probabilities")
 # The conditions of the two alerts in deploy/prometheus/rules.yml, at the fewest images that they accept.

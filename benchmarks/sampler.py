@@ -14,11 +14,12 @@ from networks import NETWORKS, with_dropout_on
 from torch.utils.flop_counter import FlopCounterMode
 from torch_uncertainty.methods import mc_dropout
 
-from calibserve.models.classifier import probe_images
+from calibserve.models.engines.onnx_runtime import _session
 from calibserve.models.hardware import usable_threads
-from calibserve.models.onnx_engine import _session
-from calibserve.models.preprocessing import Normalise
-from calibserve.models.sampler import Sampler, SamplerOptions
+from calibserve.models.images.preprocessing import Normalise
+from calibserve.models.loading.classifier import probe_images
+from calibserve.models.sampling.options import SamplerOptions
+from calibserve.models.sampling.sampler import Sampler
 
 PASSES = 32
 
@@ -48,8 +49,8 @@ def matrix_product_peak():
 def compare(name, peak):
     model = NETWORKS[name]()
     theirs, normalise = peers(model.network.eval()), Normalise(model.preprocessing)
-    sampler = Sampler(model, SamplerOptions(PASSES, device="cpu"))
-    eager = Sampler(NETWORKS[name](), SamplerOptions(PASSES, device="cpu", engine="eager"))
+    sampler = Sampler(model, SamplerOptions(passes=PASSES, device="cpu"))
+    eager = Sampler(NETWORKS[name](), SamplerOptions(passes=PASSES, device="cpu", engine="eager"))
     with FlopCounterMode(display=False) as counter:
         eager(eager.probe)
     for batch in (1, 16):

@@ -9,8 +9,9 @@ import numpy as np
 from harness import describe_machine, median_seconds, real_images, show
 from servers import calibserve, load, running
 
-from calibserve.models.loading import load_model
-from calibserve.models.sampler import Sampler, SamplerOptions
+from calibserve.models.loading.model import load_model
+from calibserve.models.sampling.options import SamplerOptions
+from calibserve.models.sampling.sampler import Sampler
 
 CLIENTS = (1, 8, 64)
 SECONDS = 10

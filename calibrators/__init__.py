@@ -3,13 +3,14 @@
 from .approaches import Approach
 from .calibration import Calibration, Prediction, fit, fit_map
 from .errors import DataError
-from .evaluation import evaluate
-from .figures import auroc, fpr_at_95_tpr, measure
-from .fitting import METHODS
+from .evaluation.protocol import evaluate
+from .files.validation import read_validation
+from .fitting.fitter import METHODS
+from .fitting.holdout import run_trial
 from .maps import Shifted, Softplus, Spline, Temperature
+from .quality import auroc, fpr_at_95_tpr, measure
 from .scores import entropy, is_more_homogenous, recalibrate
-from .trial import run_trial
-from .validation import ValidationSet, read_validation
+from .validation_set import ValidationSet
 
 __all__ = [
     "METHODS",

@@ -15,13 +15,14 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError,
 from torch import Tensor
 
 from .approaches import Approach
-from .errors import DataError
-from .figures import Figures
-from .fitting import Fitter, Method
-from .logits import Array, Logits, as_logits
+from .errors import DataError, describe_problems
+from .files.atomic import atomic_write
+from .files.checks import Array, Logits, as_logits
+from .fitting.fitter import Fitter, Method
 from .maps import IDENTITY, Map, Shifted
+from .quality import Figures
 from .scores import recalibrate
-from .validation import ValidationSet
+from .validation_set import ValidationSet
 
 A = TypeVar("A")
 
@@ -128,9 +129,8 @@ class Calibration(BaseModel):
             )
 
     def save(self, path: str | PathLike[str]) -> None:
-        partial = Path(f"{path}.part")
-        partial.write_text(self.model_dump_json() + "\n", encoding="utf-8")
-        partial.replace(path)
+        with atomic_write(path) as file:
+            file.write(self.model_dump_json().encode() + b"\n")
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -141,9 +141,8 @@ class Calibration(BaseModel):
         try:
             return cls.model_validate_json(data.removeprefix(codecs.BOM_UTF8))
         except ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))[:100] or "the file"
-            raise DataError(f"not a calibration that `calibserve fit -o` wrote: {where}: {first['msg']}") from None
+            problems = describe_problems(error.errors())
+            raise DataError(f"not a calibration that `calibserve fit -o` wrote: {problems}") from None
 
     @cached_property
     def _tables(self) -> dict[tuple[Approach, torch.device], Tensor]:

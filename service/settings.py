@@ -1,13 +1,15 @@
 """Every setting, once: each field is a command-line flag and a `CALIBSERVE_*` variable."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from ..models.sampling.options import SamplerOptions
 
-class SamplerSettings(BaseSettings):
+
+class SamplerSettings(BaseSettings, SamplerOptions):
     """What decides an image's logits."""
 
     model_config = SettingsConfigDict(env_prefix="CALIBSERVE_", env_ignore_empty=True, frozen=True)
@@ -15,22 +17,6 @@ class SamplerSettings(BaseSettings):
     model: str | None = Field(
         None, description="a folder with a model.toml, timm/NAME, or none (default: the bundled CIFAR-100 model)"
     )
-    passes: int = Field(32, ge=2, le=4096, description="dropout passes an image; for one, use --no-dropout")
-    seed: int = Field(0, ge=0, lt=2**32, description="fixes the dropout masks")
-    add_dropout: str | None = Field(None, description="head:RATE adds dropout before the classifier")
-    no_dropout: bool = Field(False, description="run one pass with dropout off")
-    device: str = Field("auto", description="auto, cpu, cuda or cuda:INDEX")
-    engine: Literal["auto", "eager", "onnxruntime", "plain"] = Field("auto", description="auto takes the fastest")
-    precision: Literal["auto", "float32"] = Field(
-        "auto", description="auto takes float16 on a GPU where it is accurate"
-    )
-    threads: int | None = Field(None, ge=1, le=1024, description="CPU threads (default: the container's CPU quota)")
-
-    @model_validator(mode="after")
-    def _one_dropout_choice(self) -> Self:
-        if self.add_dropout and self.no_dropout:
-            raise ValueError("choose one of --add-dropout and --no-dropout")
-        return self
 
 
 class PredictSettings(SamplerSettings):

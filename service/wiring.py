@@ -10,18 +10,18 @@ import torch
 from ..calibrators import Calibration, DataError
 from ..calibrators.cores import use_cores
 from ..models.hardware import choose_device, usable_threads
-from ..models.loading import load_model
-from ..models.sampler import Sampler, SamplerOptions
-from .active import Active
-from .batcher import Batcher
+from ..models.loading.model import load_model
+from ..models.sampling.sampler import Sampler
+from .calibration.active_version import Active
+from .calibration.compatibility import Subject
+from .calibration.refit import Refitter
+from .calibration.store import Store
 from .errors import SetupError
-from .pipeline import Pipeline
-from .prediction import Choice, predict
-from .refit import Refitter
+from .inference.answer import Choice, predict
+from .inference.batcher import Batcher
+from .inference.pipeline import Pipeline
+from .monitoring.prometheus import Telemetry
 from .settings import PredictSettings, SamplerSettings, Settings
-from .store import Store
-from .subject import Subject
-from .telemetry import Telemetry
 
 SHIPPED_CALIBRATION = "calibration.json"
 
@@ -104,8 +104,7 @@ def build_service(settings: Settings) -> Service:
 def build_sampler(settings: SamplerSettings) -> Sampler:
     if settings.model == "none":
         raise SetupError("this command needs a model; --model none is for `serve`")
-    options = SamplerOptions(**settings.model_dump(include=set(SamplerOptions.__dataclass_fields__)))
-    return Sampler(load_model(settings.model), options)
+    return Sampler(load_model(settings.model), settings)
 
 
 def open_store(url: str, settings: PredictSettings, subject: Subject, sampler: Sampler | None) -> Store:

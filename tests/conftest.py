@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from calibserve.service.cli import main
+from calibserve.service.cli.main import main
 from support.data import validation_file, write_model
 from support.postgres import Postgres
 from support.server import Server

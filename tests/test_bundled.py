@@ -5,9 +5,10 @@ import pytest
 import torch
 
 from calibserve.calibrators import Calibration, auroc, measure
-from calibserve.models.folders import read_image
-from calibserve.models.loading import BUNDLED, load_model
-from calibserve.models.sampler import Sampler, SamplerOptions
+from calibserve.models.images.folders import read_image
+from calibserve.models.loading.model import BUNDLED, load_model
+from calibserve.models.sampling.options import SamplerOptions
+from calibserve.models.sampling.sampler import Sampler
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,7 @@ def test_it_is_small_and_its_calibration_is_its_own(sampler):
 
 def test_it_is_calibrated_and_tells_svhn_from_cifar(sampler, real_images):
     def logits(files):
-        return sampler(np.stack([read_image(file, sampler.model.preprocessing) for file in files]))
+        return sampler(np.stack([read_image(file, sampler.model.preprocessing) for file in files])).logits
 
     unseen = sorted((real_images / "cifar100-test").glob("*/0[89]?.png"))
     labels = torch.tensor([sampler.model.labels.index(file.parent.name) for file in unseen])

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from calibserve.models.card import Card
+from calibserve.models.loading.card import Card
 from support import ROOT, program
 from support.server import COMMAND, TOKEN, Server, clean_environment
 

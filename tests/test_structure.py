@@ -6,24 +6,25 @@ import pytest
 
 from calibserve import calibrators
 from calibserve.models.architectures import ARCHITECTURES
-from calibserve.service import cli
+from calibserve.service.cli import main as cli
 from support import ROOT
 
 
 @pytest.mark.parametrize("package", ["calibrators", "models"])
 def test_a_library_imports_nothing_beside_or_above_it(package):
     outside = ("calibserve", "fastapi", "starlette", "sqlalchemy", "prometheus_client")
-    for path in (ROOT / package).glob("*.py"):
+    for path in (ROOT / package).rglob("*.py"):
+        depth = len(path.relative_to(ROOT / package).parts)
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom):
-                assert node.level <= 1, path
+                assert node.level <= depth, path
                 assert node.level or not node.module.startswith(outside), path
             elif isinstance(node, ast.Import):
                 assert not any(alias.name.startswith(outside) for alias in node.names), path
 
 
 def test_help_does_not_import_torch():
-    code = "import sys; from calibserve.service.cli import build_parser; build_parser(); print('torch' in sys.modules)"
+    code = "import sys; from calibserve.service.cli import main; main.build_parser(); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

@@ -5,9 +5,14 @@ import pytest
 import torch
 
 from calibserve.calibrators import Approach, Shifted, Softplus, Spline, Temperature, is_more_homogenous, recalibrate
-from calibserve.calibrators.objective import Objective
+from calibserve.calibrators.fitting.objective import Objective
+from calibserve.calibrators.fitting.parameterisations import (
+    shift_search,
+    softplus_search,
+    spline_search,
+    temperature_search,
+)
 from calibserve.calibrators.scores import entropy
-from calibserve.calibrators.searches import shift_search, softplus_search, spline_search, temperature_search
 from support.data import synthetic
 
 SEEDS = range(5)

@@ -1,0 +1,1 @@
+"""Read logits and labels from the files that people save them in."""

@@ -1,0 +1,158 @@
+"""Read a validation set from files without guessing, and write the file that `collect` makes."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any, Literal, TypeAlias, get_args
+
+import numpy as np
+from torch import Tensor
+
+from ..errors import DataError
+from ..validation_set import ValidationSet
+from .arrays import BARE, Entries, open_entries
+from .atomic import atomic_write
+from .checks import as_label_array, as_logits, as_tensor, find_names
+from .csv import LABEL_KEYS
+
+Layout: TypeAlias = Literal["NLC", "LNC", "NCL"]
+Source: TypeAlias = str | PathLike[str] | IO[bytes]
+
+LOGIT_KEYS = ("logits", "scores", "predictions", "outputs", "probabilities", "probs", "y_pred")
+
+
+def read_validation(
+    source: Source,
+    labels: Source | None = None,
+    *,
+    layout: Layout | None = None,
+    classes: int | None = None,
+    class_names: Sequence[str] | None = None,
+    max_bytes: int | None = None,
+) -> ValidationSet:
+    """Read logits and labels from one file or two. `classes` is the model's count, where a model is at hand.
+
+    A PyTorch file is opened only by path: a stream may come from anyone.
+    """
+    with ExitStack() as stack:
+        entries = _open(source, stack, max_bytes)
+        label_entries = entries if labels is None else _open(labels, stack, max_bytes)
+        if "maps" in entries:
+            raise DataError("this is a fitted calibration, not validation logits; upload it to /admin/calibrations")
+        if labels is None and BARE in entries:
+            raise DataError("the file holds one array; give the labels too, as the part `labels` or with --labels")
+        array = as_tensor(_pick(entries, LOGIT_KEYS, "logits"), "logits")
+        targets = as_label_array(_pick(label_entries, LABEL_KEYS, "labels"))
+        names = class_names or _texts(entries, "classes")
+        if headings := _texts(entries, "columns"):
+            order = {column: None for column in find_names(names, headings) if column is not None}
+            if len(order) == len(names) == len(headings):
+                array = array[:, list(order)]
+            names = names or (headings if targets.dtype.kind == "U" else [])
+        classes = classes or (len(names) if names else None)
+        layout = _stated_layout(entries, layout) or _settle_layout(array.shape, targets, classes)
+        data = ValidationSet.of(_arranged(array, layout, classes), targets, names)
+        return replace(data, fingerprint=_text(entries, "fingerprint"))
+
+
+def read_unlabelled(source: Source, like: ValidationSet, layout: Layout | None = None) -> Tensor:
+    """Logits [N, L, C] of other images, from the model and in the form of `like`."""
+    with ExitStack() as stack:
+        entries = _open(source, stack, None)
+        array = as_tensor(_pick(entries, LOGIT_KEYS, "logits"), "logits")
+        if (fingerprint := _text(entries, "fingerprint")) and like.fingerprint not in (None, fingerprint):
+            raise DataError("these logits are from another model than the validation set's")
+        layout = _stated_layout(entries, None) or layout
+    if layout is None and array.ndim == 3:
+        axes = {each: dict(zip(each, array.shape, strict=True)) for each in get_args(Layout)}
+        fitting = [each for each, size in axes.items() if (size["L"], size["C"]) == (like.passes, like.classes)]
+        layout = _only(fitting or [each for each, size in axes.items() if size["C"] == like.classes], array.shape)
+    logits, normalised = as_logits(_arranged(array, layout, like.classes))
+    if (logits.shape[1] > 1) != (like.passes > 1) or normalised != like.normalised:
+        raise DataError("these logits differ from the validation set's in having passes, or in having had a softmax")
+    return logits
+
+
+def write_logits(
+    path: Path, logits: Tensor, labels: Sequence[int] | None, fingerprint: str, class_names: Sequence[str]
+) -> None:
+    """An `.npz` that states its own axis order, classes and model. It appears whole or not at all."""
+    arrays: dict[str, Any] = {"layout": "NLC", "fingerprint": fingerprint, "classes": class_names}
+    if labels is not None:
+        arrays["labels"] = labels
+    with atomic_write(path) as file:
+        np.savez(file, logits=logits.numpy(), **arrays)
+
+
+def _open(source: Source, stack: ExitStack, max_bytes: int | None) -> Entries:
+    if isinstance(source, str | PathLike):
+        return open_entries(stack.enter_context(Path(source).open("rb")), max_bytes=max_bytes, torch_files=True)
+    return open_entries(source, max_bytes=max_bytes)
+
+
+def _pick(entries: Entries, keys: Sequence[str], what: str) -> Any:
+    """The entry called `what`, or else the only one with any of the usual names."""
+    found = [name for name in entries if name.lower() == what] or [n for n in entries if n.lower() in (*keys, BARE)]
+    if len(found) > 1:
+        raise DataError(f"both {found[0]!r} and {found[1]!r} could be the {what}; name one of them {what!r}")
+    if not found:
+        held = [name[:40] for name in entries][:8]
+        raise DataError(f"the file has no {what}: it holds {held}; use one of the names {', '.join(keys)}")
+    return entries[found[0]]()
+
+
+def _texts(entries: Entries, key: str) -> list[str]:
+    value = entries[key]() if key in entries else []
+    values = value.tolist() if isinstance(value, np.ndarray) else value
+    values = values if isinstance(values, list) else [values]
+    return values if all(isinstance(each, str) for each in values) else []
+
+
+def _text(entries: Entries, key: str) -> str | None:
+    return next(iter(_texts(entries, key)), None)
+
+
+def _stated_layout(entries: Entries, asked: Layout | None) -> Layout | None:
+    stated = _text(entries, "layout")
+    if stated is not None and asked not in (None, stated):
+        raise DataError(f"the file states its layout as {stated[:10]}, not {asked}; leave `layout` out")
+    layouts: dict[str, Layout] = {each: each for each in get_args(Layout)}
+    if (chosen := stated or asked) is not None and chosen not in layouts:
+        raise DataError(f"unknown layout {chosen[:10]!r}; use NLC, LNC or NCL")
+    return None if chosen is None else layouts[chosen]
+
+
+def _settle_layout(shape: Sequence[int], labels: np.ndarray[Any, Any], classes: int | None) -> Layout | None:
+    if len(shape) != 3:
+        return None
+    widths = {each: shape[each.index("C")] for each in get_args(Layout) if shape[each.index("N")] == len(labels)}
+    if not widths:
+        raise DataError(f"there are {len(labels)} labels, and logits shaped {list(shape)} have no such count of rows")
+    if classes is None:
+        # With no model at hand the labels tell: an axis that they fill, else one that they fit in.
+        needed = len(set(labels.tolist())) if labels.dtype.kind == "U" else labels.max() + 1
+        fitting = [each for each in widths if widths[each] == needed] or [e for e in widths if widths[e] >= needed - 1]
+    else:
+        fitting = [each for each in widths if widths[each] == classes]
+    # Where nothing fits, any order leads to the error that names the class count.
+    return _only(fitting or list(widths)[:1], shape)
+
+
+def _only(layouts: Sequence[Layout], shape: Sequence[int]) -> Layout:
+    if len(layouts) > 1:
+        raise DataError(
+            f"logits shaped {list(shape)} could be {' or '.join(layouts)} (N rows, L passes, C classes); state which "
+            f"with `layout`"
+        )
+    return layouts[0] if layouts else "NLC"
+
+
+def _arranged(array: Tensor, layout: Layout | None, classes: int | None) -> Tensor:
+    shape = list(array.shape)
+    if layout and array.ndim == 3:
+        array = array.permute([layout.index(axis) for axis in "NLC"])
+    if classes and array.ndim in (2, 3) and array.shape[-1] != classes:
+        raise DataError(f"logits shaped {shape} have {array.shape[-1]} classes, and the model has {classes}")
+    return array

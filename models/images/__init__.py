@@ -1,0 +1,1 @@
+"""Find image files, decode them, and prepare their pixels for a network."""

@@ -1,0 +1,1 @@
+"""Load a network with its weights, preprocessing and labels."""

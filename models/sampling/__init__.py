@@ -1,0 +1,1 @@
+"""Run a network's dropout passes, computing only once what no dropout reaches."""

@@ -1,0 +1,1 @@
+"""Train a dropout network on folders of images."""

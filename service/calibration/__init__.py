@@ -1,0 +1,1 @@
+"""Calibration versions: how one is fitted, judged, stored and put live."""

@@ -1,0 +1,21 @@
+import json
+from argparse import Namespace
+
+from ...calibrators import run_trial
+from ..calibration.gate import judge
+from ..calibration.refit import parse_approaches
+from ..calibration.reports import calibration_report, calibration_summary
+from .files import check_writable, validation_set
+
+
+def run(args: Namespace) -> None:
+    check_writable(args.output, args.file, args.labels)
+    approaches = parse_approaches(args.approaches)
+    trial = run_trial(validation_set(args), args.method, approaches, shift=args.shift)
+    if args.output:
+        trial.calibration.save(args.output)
+    _, verdict = judge(trial, rival=None)
+    if args.json:
+        print(json.dumps(calibration_report(trial.calibration) | {"reason": verdict}))
+    else:
+        print(f"{calibration_summary(trial.calibration)}\n\nIt is {verdict}.")

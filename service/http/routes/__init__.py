@@ -1,0 +1,1 @@
+"""The routes. Each module has a `router(service)`, whose routes read, call and render."""

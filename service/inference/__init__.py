@@ -1,0 +1,1 @@
+"""From images or logits to an answer."""

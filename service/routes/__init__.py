@@ -1,1 +1,0 @@
-"""Thin routes. Each module has a `router(service)`."""
