@@ -56,6 +56,16 @@ def as_logits(array: Array) -> Logits:
     return Logits(values, high <= _SUM_TOLERANCE and all(_near(chunk.logsumexp(-1), 0) for chunk in chunks))
 
 
+def as_rows(array: Array, what: str) -> Tensor:
+    """Check a table that has one row of finite numbers for each image, and return it as float32."""
+    values = as_tensor(array, what).float().contiguous()
+    if values.ndim != 2:
+        raise DataError(f"{what} must have one row for each image, not the shape {list(values.shape)}")
+    if (broken := ~values.isfinite().all(1)).any():
+        raise DataError(f"{what} row {_first_row(broken)} (counting from 0) holds NaN or infinity")
+    return values
+
+
 def as_labels(array: Array, classes: int, names: Sequence[str] | None = None) -> Tensor:
     """From integers, whole floats, a column, one-hot rows, or the class names in `names`."""
     labels = as_label_array(array)

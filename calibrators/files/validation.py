@@ -11,10 +11,10 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import DataError
-from ..validation_set import ValidationSet
+from ..validation_set import UnlabelledSet, ValidationSet
 from .arrays import BARE, Entries, open_entries
 from .atomic import atomic_write
-from .checks import as_label_array, as_logits, as_tensor, find_names
+from .checks import as_label_array, as_logits, as_rows, as_tensor, find_names
 from .csv import LABEL_KEYS
 
 Layout: TypeAlias = Literal["NLC", "LNC", "NCL"]
@@ -54,36 +54,56 @@ def read_validation(
         classes = classes or (len(names) if names else None)
         layout = _stated_layout(entries, layout) or _settle_layout(array.shape, targets, classes)
         data = ValidationSet.of(_arranged(array, layout, classes), targets, names)
-        return replace(data, fingerprint=_text(entries, "fingerprint"))
+        return replace(data, **_collected(entries))
 
 
 def read_unlabelled(source: Source, like: ValidationSet, layout: Layout | None = None) -> Tensor:
-    """Logits [N, L, C] of other images, from the model and in the form of `like`."""
+    return read_unlabelled_set(source, like, layout).logits
+
+
+def read_unlabelled_set(source: Source, like: UnlabelledSet, layout: Layout | None = None) -> UnlabelledSet:
+    """Read the outputs for other images, which must come from the same model as `like` and have the same form."""
     with ExitStack() as stack:
         entries = _open(source, stack, None)
         array = as_tensor(_pick(entries, LOGIT_KEYS, "logits"), "logits")
-        if (fingerprint := _text(entries, "fingerprint")) and like.fingerprint not in (None, fingerprint):
-            raise DataError("these logits are from another model than the validation set's")
+        collected = _collected(entries)
         layout = _stated_layout(entries, None) or layout
     if layout is None and array.ndim == 3:
         axes = {each: dict(zip(each, array.shape, strict=True)) for each in get_args(Layout)}
         fitting = [each for each, size in axes.items() if (size["L"], size["C"]) == (like.passes, like.classes)]
         layout = _only(fitting or [each for each, size in axes.items() if size["C"] == like.classes], array.shape)
     logits, normalised = as_logits(_arranged(array, layout, like.classes))
-    if (logits.shape[1] > 1) != (like.passes > 1) or normalised != like.normalised:
-        raise DataError("these logits differ from the validation set's in having passes, or in having had a softmax")
-    return logits
+    data = UnlabelledSet(logits, normalised=normalised, **collected)
+    data.check_comparable(like)
+    return data
 
 
-def write_logits(
-    path: Path, logits: Tensor, labels: Sequence[int] | None, fingerprint: str, class_names: Sequence[str]
-) -> None:
-    """An `.npz` that states its own axis order, classes and model. It appears whole or not at all."""
-    arrays: dict[str, Any] = {"layout": "NLC", "fingerprint": fingerprint, "classes": class_names}
-    if labels is not None:
-        arrays["labels"] = labels
+def write_collected(path: Path, data: UnlabelledSet) -> None:
+    """Write an `.npz` that states its own axis order, classes and model. It appears whole or not at all."""
+    named = {"layout": "NLC", **vars(data.to("cpu"))}
+    named["classes"] = named.pop("class_names")
+    del named["normalised"]  # The reader sees this in the logits themselves.
+    arrays: dict[str, Any] = {name: np.asarray(value) for name, value in named.items() if value is not None}
     with atomic_write(path) as file:
-        np.savez(file, logits=logits.numpy(), **arrays)
+        np.savez(file, **arrays)
+
+
+def _collected(entries: Entries) -> dict[str, Any]:
+    """What `collect` saves beside the logits, under the names of `UnlabelledSet`'s fields.
+
+    People save `features` and `files` of their own too, so those two are read only beside `early_features`.
+    """
+    found: dict[str, Any] = {name: _text(entries, name) for name in ("fingerprint", "dropout_digest")}
+    if "dropout_off" in entries:
+        found["dropout_off"] = as_rows(entries["dropout_off"](), "dropout_off")
+    if "early_features" in entries:
+        count = as_tensor(entries["early_features"](), "early_features")
+        if count.numel() != 1 or count.frac() != 0:
+            raise DataError("early_features must be one whole number")
+        found["files"] = tuple(_texts(entries, "files")) or None
+        if "features" in entries:
+            found |= {"features": as_rows(entries["features"](), "features"), "early_features": int(count)}
+    return found
 
 
 def _open(source: Source, stack: ExitStack, max_bytes: int | None) -> Entries:

@@ -2,7 +2,8 @@ from argparse import Namespace
 
 import torch
 
-from ...calibrators.files.validation import write_logits
+from ...calibrators.files.validation import write_collected
+from ...calibrators.validation_set import UnlabelledSet, ValidationSet
 from ...models.images.folders import find_classes, find_images, match_classes
 from ..errors import SetupError
 from .batches import batches, sampler_for
@@ -23,7 +24,9 @@ def run(args: Namespace) -> None:
     for pixels in batches(files, sampler):
         logits[done : done + len(pixels)] = sampler(pixels).logits
         done += len(pixels)
-    write_logits(args.output, logits, labels, sampler.fingerprint, model.labels)
+    known = {"fingerprint": sampler.fingerprint, "class_names": model.labels}
+    data = UnlabelledSet(logits, **known) if labels is None else ValidationSet(logits, torch.tensor(labels), **known)
+    write_collected(args.output, data)
 
     if labels is not None:
         predicted = torch.cat([chunk.softmax(-1).mean(1).argmax(-1) for chunk in logits.split(256)])
