@@ -1,33 +1,58 @@
-"""The network's own code on L copies of an image: what every plan is checked against, and the path for the rest."""
+"""The network's own code on L copies of an image. Every plan is checked against it, and it runs those with no plan."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from ..loading.classifier import Classifier
-from ..sampling.dropout import Masking
-from ..sampling.masks import Masks, join_windows
+from ..sampling.dropout import Masking, Site
+from ..sampling.features import FeatureTaps
+from ..sampling.masks import Masks
+from ..sampling.samples import Samples, join_images, join_passes
+
+# The most input pixels in one call of the network. Seeded draws change with the windows, so this must stay fixed.
+_WINDOW_PIXELS = 2**15
 
 
 @dataclass(frozen=True)
 class Plain:
-    classifier: Classifier
+    """Each image runs alone, and randomness that the masks do not replace is seeded, so that answers repeat."""
+
+    network: FeatureTaps
+    sites: Sequence[Site]
     masks: Masks
-    dropout: bool
-    name: str = "plain"
+    batch_sizes: Sequence[int] = (1,)
 
-    def __call__(self, pixels: Tensor) -> Tensor:
-        # Seeded draws change with the windows, so the input size alone decides them.
-        windows = self.masks.windows(max(1, 2**15 // self.classifier.preprocessing.size**2))
+    def __call__(self, pixels: Tensor) -> Samples:
+        _, height, width, _ = pixels.shape
+        return self.run(pixels, self.masks.windows(max(1, _WINDOW_PIXELS // (height * width))))
+
+    def run(self, pixels: Tensor, windows: Sequence[slice]) -> Samples:
         images = pixels.to(self.masks.device)
-        return join_windows([torch.stack([self.window(image, each) for image in images]) for each in windows], windows)
+        with self._other_randomness(on=self.masks.passes > 1):
+            outputs = ([self._run_window(image, window) for window in windows] for image in images)
+            return join_images([join_passes(each, windows, images=1) for each in outputs])
 
-    def window(self, image: Tensor, window: slice) -> Tensor:
-        """Randomness that our masks do not replace is seeded, and each image runs alone, so answers repeat."""
+    def _run_window(self, image: Tensor, window: slice) -> Sequence[Tensor]:
         rows, device = window.stop - window.start, self.masks.device
-        masking = Masking(rows, lambda index, draw: self.masks.get(index, draw, window) if self.dropout else None)
+        masking = Masking(rows, lambda index, draw: self.masks.get(index, draw, window))
         with torch.random.fork_rng([device] if device.type == "cuda" else []), masking:
             torch.manual_seed(self.masks.seed * 4099 + window.start)
-            logits: Tensor = self.classifier(image.expand(rows, -1, -1, -1))
-        return logits.float()
+            outputs: Sequence[Tensor] = self.network(image.expand(rows, -1, -1, -1))
+        return outputs
+
+    @contextmanager
+    def _other_randomness(self, on: bool) -> Iterator[None]:
+        """Masks cannot switch off such things as stochastic depth, so their modules leave training mode instead."""
+        names = {site.module for site in self.sites if site.draw is None and not on}
+        modules = self.network.classifier.network.named_modules() if names else ()
+        switched = [module for name, module in modules if (name or "network") in names and module.training]
+        for module in switched:
+            module.training = False
+        try:
+            yield
+        finally:
+            for module in switched:
+                module.training = True

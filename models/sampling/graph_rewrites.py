@@ -1,23 +1,19 @@
 """Rewrites of an exported graph that leave its result as it was."""
 
-from functools import reduce
+from operator import attrgetter
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 aten = torch.ops.aten
 
-# `view` fails on a channels-last tensor. And called as operators, these would fix the batch size when traced for ONNX.
-_AS_METHODS = {
-    aten.view.default: "reshape",
-    aten.reshape.default: "reshape",
-    aten.expand.default: "expand",
-    aten.sym_size.int: "size",
-}
+DROPOUTS = (aten.dropout.default, aten.dropout_.default, aten.feature_dropout.default, aten.feature_dropout_.default)
+
+# cuDNN's fused 7×7 convolution is reported to be many times slower than the separate kernels.
+_LARGEST_FUSED_KERNEL = 3
 _CONV_DEFAULTS: tuple[Any, ...] = ([1, 1], [0, 0], [1, 1], 1)  # Stride, padding, dilation and groups.
 
 
@@ -36,7 +32,7 @@ def fold_batch_norms(module: GraphModule) -> None:
         folded = fuse_conv_bn_weights(*values[:4], epsilon, *values[4:])  # type: ignore[call-arg]
         with graph.inserting_before(conv):
             constants = [
-                _constant(module, f"{conv.name}_{name}", value) for name, value in zip("wb", folded, strict=True)
+                add_constant(module, f"{conv.name}_{name}", value) for name, value in zip("wb", folded, strict=True)
             ]
         conv.args = (x, *constants, *rest)
         norm.replace_all_uses_with(conv)
@@ -46,8 +42,8 @@ def fold_batch_norms(module: GraphModule) -> None:
 def free_layout(module: GraphModule) -> None:
     """Drop what ties the graph to the memory layout, batch size and precision that it was traced in."""
     for node in list(module.graph.nodes):
-        if node.target in _AS_METHODS:
-            node.op, node.target = "call_method", _AS_METHODS[node.target]
+        if node.target is aten.view.default:  # It fails on a channels-last tensor.
+            node.target = aten.reshape.default
         elif node.target is aten._assert_tensor_metadata.default or node.op == "call_module":
             module.graph.erase_node(node)
         elif node.target is aten.contiguous.default:
@@ -55,36 +51,22 @@ def free_layout(module: GraphModule) -> None:
             module.graph.erase_node(node)
 
 
-def fix_pool_sizes(module: GraphModule) -> None:
-    """ONNX pools adaptively only down to 1×1. At a known input size, any other is a matrix product on each side."""
-    graph = module.graph
-    for pool in graph.find_nodes(op="call_function", target=aten.adaptive_avg_pool2d.default):
-        (x,) = pool.all_input_nodes
-        given, wanted = x.meta["val"], tuple(pool.meta["val"].shape[-2:])
-        if wanted == (1, 1):
-            continue
-        rows, columns = (
-            F.adaptive_avg_pool1d(torch.eye(size, device=given.device), pooled)
-            for size, pooled in zip(given.shape[-2:], wanted, strict=True)
-        )
-        with graph.inserting_before(pool):
-            narrow = graph.call_function(aten.matmul.default, (x, _constant(module, f"{pool.name}_columns", columns)))
-            narrow.meta = x.meta
-            pool.target, pool.args = aten.matmul.default, (_constant(module, f"{pool.name}_rows", rows.T), narrow)
-
-
 def fuse_for_cudnn(module: GraphModule) -> None:
-    """Make convolution, bias, any residual sum and ReLU one kernel. Apart, the last three cost as much as the first."""
+    """Run a convolution, its bias, any residual sum and its ReLU as one cuDNN kernel, which saves trips to memory."""
     graph = module.graph
 
     def fusable(node: Any) -> bool:
-        is_conv = isinstance(node, Node) and node.target is aten.conv2d.default and len(node.users) == 1
-        return is_conv and 3 <= len(node.args) <= 6 and node.args[2] is not None  # With a bias, and not grouped.
+        """Whether it is an ungrouped convolution with a bias and a small kernel, whose result is used only once."""
+        if node.target is not aten.conv2d.default or len(node.users) > 1 or not 3 <= len(node.args) <= 6:
+            return False
+        return node.args[2] is not None and max(node.args[1].meta["val"].shape[2:]) <= _LARGEST_FUSED_KERNEL
 
     for relu in [node for node in graph.nodes if node.target in (aten.relu.default, aten.relu_.default)]:
         (source,) = relu.all_input_nodes
         is_sum = source.target in (aten.add.Tensor, aten.add_.Tensor) and len(source.users) == 1 and not source.kwargs
-        terms = source.all_input_nodes if is_sum and len(source.all_input_nodes) == 2 else [source]
+        shapes = [str(getattr(term.meta.get("val"), "shape", None)) for term in source.all_input_nodes]
+        is_residual = is_sum and len(shapes) == 2 and shapes[0] == shapes[1]  # cuDNN does not broadcast.
+        terms = source.all_input_nodes if is_residual else [source]
         if (conv := next(filter(fusable, terms), None)) is None:
             continue
         x, weight, bias, *geometry = conv.args + _CONV_DEFAULTS[len(conv.args) - 3 :]
@@ -98,9 +80,11 @@ def fuse_for_cudnn(module: GraphModule) -> None:
 
 
 def attribute(module: GraphModule, node: Node) -> Any:
-    return reduce(getattr, str(node.target).split("."), module)
+    return attrgetter(str(node.target))(module)
 
 
-def _constant(module: GraphModule, name: str, value: Tensor) -> Node:
+def add_constant(module: GraphModule, name: str, value: Tensor) -> Node:
     module.register_buffer(name, value.detach())
-    return module.graph.get_attr(name)
+    node = module.graph.get_attr(name)
+    node.meta["val"] = value.to("meta")
+    return node

@@ -1,25 +1,17 @@
 """Split a network's exported graph in two: what no dropout reaches, and what must run for every pass."""
 
-import logging
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, GraphModule, Node, Proxy
+from torch.fx import Graph, GraphModule, Node
 
-from ..loading.classifier import Classifier
 from .dropout import Draw
-from .graph_rewrites import aten, attribute, fix_pool_sizes, fold_batch_norms, free_layout
-
-_DROPOUTS = (aten.dropout.default, aten.dropout_.default, aten.feature_dropout.default, aten.feature_dropout_.default)
-
-
-class UnplannableError(Exception):
-    """This network must run on the plain path, for the reason given."""
+from .graph_export import UnplannableError
+from .graph_rewrites import DROPOUTS, attribute
 
 
 @dataclass(frozen=True)
@@ -27,22 +19,22 @@ class Plan:
     shared: GraphModule
     """From pixels [N, …] to a tuple of the tensors [N, …] that the passes start from."""
     per_pass: GraphModule
-    """From those tensors, then each site's masks [W, …], to logits [N·W, C], an image's passes side by side."""
+    """From those tensors, then each site's masks [W, …], to the logits, early features and last features.
+
+    Each has N·W rows, in which an image's passes are adjacent. Features that no dropout reaches have only N.
+    """
     draws: tuple[Draw, ...]
     shared_width: int
-    """The most elements that a tensor has for each image; `pass_width` is the same for each pass."""
+    """The size of the shared stage's largest tensor, for one image."""
     pass_width: int
+    """The size of the other stage's largest tensor, for one pass."""
 
 
-def make_plan(classifier: Classifier, draws: Sequence[Draw]) -> Plan:
+def split_graph(module: GraphModule, draws: Sequence[Draw]) -> Plan:
     """`draws` are the dropout calls that a plain run makes. With none, every dropout in the graph is left off."""
-    module = _export(classifier)
-    free_layout(module)
-    fix_pool_sizes(module)
-    fold_batch_norms(module)
     graph = module.graph
     sites = []
-    for node in [node for node in graph.nodes if node.target in _DROPOUTS]:
+    for node in [node for node in graph.nodes if node.target in DROPOUTS]:
         x, rate, active = node.args
         if draws and active and rate > 0:
             sites.append(node)
@@ -70,16 +62,6 @@ def make_plan(classifier: Classifier, draws: Sequence[Draw]) -> Plan:
     )
 
 
-def _export(classifier: Classifier) -> GraphModule:
-    logging.getLogger("torch.fx.experimental.symbolic_shapes").setLevel(logging.CRITICAL)
-    try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            batch = {0: torch.export.Dim.DYNAMIC}
-            return torch.export.export(classifier, (classifier.probe(3),), dynamic_shapes=(batch,)).module()
-    except Exception as error:  # Tracing the user's code may raise anything.
-        raise UnplannableError(f"torch.export failed: {str(error).strip().partition(chr(10))[0][:200]}") from error
-
-
 def _shared_graph(nodes: Sequence[Node], outputs: Sequence[Node]) -> Graph:
     graph = Graph()
     copies: dict[Node, Node] = {}
@@ -91,44 +73,50 @@ def _shared_graph(nodes: Sequence[Node], outputs: Sequence[Node]) -> Graph:
 
 def _per_pass_graph(nodes: Sequence[Node], inputs: Sequence[Node], sites: Sequence[Node], batch: Any) -> Graph:
     graph = Graph()
-    tracer = torch.fx.proxy.GraphAppendingTracer(graph)
-    given: dict[Node, Any] = {node: Proxy(graph.placeholder(f"given_{i}"), tracer) for i, node in enumerate(inputs)}
-    masks: dict[Node, Any] = {site: Proxy(graph.placeholder(f"mask_{i}"), tracer) for i, site in enumerate(sites)}
-    passes = masks[sites[0]].size(0) if sites else 1
+    given = {node: graph.placeholder(f"given_{index}") for index, node in enumerate(inputs)}
+    masks = {site: graph.placeholder(f"mask_{index}") for index, site in enumerate(sites)}
+    images = graph.call_method("size", (given[inputs[0]], 0))
+    passes = graph.call_method("size", (masks[sites[0]], 0)) if sites else 1
     copies: dict[Node, Node] = {}
-
-    def spread(node: Node) -> Any:
-        # Multiplying by ones repeats each image without leaving the channels-last layout, as `repeat` would.
-        ones = given[node].new_ones((passes, *[1] * (node.meta["val"].ndim - 1)))
-        return (given[node].unsqueeze(1) * ones).flatten(0, 1) if sites else given[node]
 
     def copy(node: Node) -> Node:
         if node not in copies:
             if node in given:
-                copies[node] = spread(node).node
+                copies[node] = graph.call_function(_repeat, (given[node], passes))
+            elif node in masks:
+                x = node.all_input_nodes[0]
+                copies[node] = graph.call_function(_apply_masks, (given.get(x) or copy(x), masks[node], images))
             elif isinstance(size := node.meta.get("val"), torch.SymInt):
-                copies[node] = (given[inputs[0]].size(0) * passes * _multiple(size, batch)).node
-            else:  # Weights, and what is computed from them alone.
+                copies[node] = graph.call_function(math.prod, ([images, passes, _multiple(size, batch)],))
+            elif node.op == "output":
+                logits, *features = node.all_input_nodes
+                copies[node] = graph.output((copy(logits), *(given.get(each) or copy(each) for each in features)))
+            else:
                 copies[node] = graph.node_copy(node, copy)
         return copies[node]
 
     for node in nodes:
-        if node.op == "output":
-            graph.output(copy(node.all_input_nodes[0]))
-        elif node in masks:
-            x = node.all_input_nodes[0]
-            if x in given:
-                by_image = given[x].unsqueeze(1)
-            else:
-                by_image = Proxy(copy(x), tracer).reshape(-1, passes, *map(int, x.meta["val"].shape[1:]))
-            copies[node] = (by_image * masks[node]).flatten(0, 1).node
-        else:
-            copies[node] = graph.node_copy(node, copy)
+        copy(node)
     return graph
 
 
+def _repeat(x: Tensor, passes: int) -> Tensor:
+    """Repeat each image's row once for every pass."""
+    if len(x) == 1:
+        return x.expand(passes, *x.shape[1:]).clone()
+    # Multiplying by ones keeps the channels-last layout, which `repeat_interleave` would lose.
+    return _apply_masks(x, x.new_ones(passes, *[1] * (x.ndim - 1)), len(x))
+
+
+def _apply_masks(x: Tensor, masks: Tensor, images: int) -> Tensor:
+    """Multiply each image by every mask. `x` has either one row for each image, or one for each image and pass."""
+    if images == 1:  # Without the extra axis, OpenVINO can keep its own memory layout.
+        return x * masks
+    return (x.reshape(images, -1, *x.shape[1:]) * masks).flatten(0, 1)
+
+
 def _finish(module: GraphModule, graph: Graph) -> GraphModule:
-    """Give the graph its own weights, channels-last. Convolutions then keep that layout from end to end."""
+    """Give the graph the weights that it uses, channels-last, so that its convolutions all keep that layout."""
     weights: dict[str, Any] = {}
     for node in graph.find_nodes(op="get_attr"):
         if not node.users:
@@ -143,6 +131,7 @@ def _finish(module: GraphModule, graph: Graph) -> GraphModule:
 
 
 def _is_per_image(node: Node, batch: Any) -> bool:
+    """Whether the node is a tensor with one row for each image, unlike a weight or a size."""
     value = node.meta.get("val")
     if not isinstance(value, Tensor):
         return False
@@ -159,6 +148,7 @@ def _multiple(size: torch.SymInt, batch: Any) -> int:
 
 
 def _width(nodes: Sequence[Node], batch: Any) -> int:
+    """The most elements that any of the nodes has in a batch of one."""
     values = (node.meta.get("val") for node in nodes)
     counts: Any = (math.prod(value.shape) for value in values if isinstance(value, Tensor))
     return max((int(count.node.expr.subs(batch, 1)) for count in counts if isinstance(count, torch.SymInt)), default=1)

@@ -1,7 +1,6 @@
 """Dropout masks that are stratified over the passes and fixed by the seed."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from .dropout import Draw
 
-# Masks are kept as bytes. Those ready to multiply by take four times that, so they are kept only up to this many units.
+# Masks are stored as bytes. As factors they take four times the memory, so on a CPU only so many are cached that way.
 _MAX_READY_UNITS = 2**26
 
 
@@ -29,7 +28,10 @@ def stratified_keep(passes: int, rate: float, units: int, random: np.random.Gene
 
 
 class Masks:
-    """Every image gets the same L masks at a site, so its answer does not depend on its batch, call or replica."""
+    """Every image gets the same L masks at a site, so its answer does not depend on its batch, call or replica.
+
+    A single pass has dropout off, so its masks are all ones.
+    """
 
     def __init__(self, passes: int, seed: int, device: torch.device) -> None:
         self.passes, self.seed, self.device = passes, seed, device
@@ -40,9 +42,11 @@ class Masks:
         self, index: int, draw: Draw, window: slice, dtype: torch.dtype = torch.float32, channels_last: bool = True
     ) -> Tensor:
         """The factors [passes in the window, *draw.shape] of the `index`-th site: 0, or 1 / (1 − rate)."""
+        if self.passes == 1:
+            return torch.ones(1, *[1] * len(draw.shape), dtype=dtype, device=self.device)
         key = index, draw, dtype
         layout = torch.channels_last if channels_last and len(draw.shape) == 3 else torch.contiguous_format
-        if key in self._ready:  # They stay in the layout that was last asked for, which is the chosen engine's.
+        if key in self._ready:  # The cache keeps the layout last asked for, so the chosen engine converts it once.
             self._ready[key] = self._ready[key].contiguous(memory_format=layout)
             return self._ready[key][window]
         if (index, draw) not in self._keep:
@@ -61,13 +65,6 @@ class Masks:
         width = math.ceil(self.passes / math.ceil(self.passes / most))
         starts = (min(start, self.passes - width) for start in range(0, self.passes, width))
         return [slice(start, start + width) for start in starts]
-
-
-def join_windows(parts: list[Tensor], windows: Sequence[slice]) -> Tensor:
-    """From logits [N, W, C] for each window to [N, L, C], less what the last window repeats."""
-    if len(parts) == 1:
-        return parts[0]
-    return torch.cat([*parts[:-1], parts[-1][:, windows[-2].stop - windows[-1].start :]], 1)
 
 
 def _factors(keep: Tensor, draw: Draw, dtype: torch.dtype, layout: torch.memory_format) -> Tensor:

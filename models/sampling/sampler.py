@@ -1,93 +1,107 @@
-"""Monte Carlo dropout: from pixels to raw logits [N, L, C], the same on every call."""
+"""Monte Carlo dropout: from pixels to raw logits and features, the same on every call."""
 
 import gc
+import hashlib
+import json
 import logging
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import astuple, replace
+from functools import cache, partial
 
 import torch
 from torch import Tensor
 
+from ..engines.candidates import list_candidates, preferred_precision
+from ..engines.engine import Engine
 from ..engines.plain import Plain
-from ..engines.selection import (
-    CPU_WORK,
-    GPU_WORK,
-    Choice,
-    choose_for_cpu,
-    choose_for_gpu,
-    seconds,
-    verify_plan,
-)
-from ..engines.staged import Engine, eager
+from ..engines.selection import Candidate, Chosen, choose_engine, seconds
+from ..engines.staged import eager
 from ..errors import ModelError
-from ..hardware import choose_device, usable_threads
+from ..hardware import choose_device, is_out_of_memory, usable_threads
 from ..images.preprocessing import Pixels
-from ..loading.classifier import Classifier
+from ..loading.classifier import Classifier, probe_images
 from ..loading.model import Model
 from .dropout import REMEDIES, parse_added_dropout, prepare_for_sampling
-from .graph_split import Plan, UnplannableError, make_plan
+from .features import FeatureTaps
+from .graph_export import UnplannableError
+from .graph_split import Plan
 from .masks import Masks
 from .options import SamplerOptions
+from .planning import make_plan
+from .samples import Samples
 
-_SMALLEST_WORK = 2**12
+# The most elements in one tensor: on a CPU what stays in the cache, and on a GPU what keeps it busy.
+MAX_ELEMENTS = {"cpu": 2**21, "cuda": 2**27}
+_FEWEST_ELEMENTS = 2**12
+# For fewer images than this, making a plan takes longer than it saves.
+_WORTH_A_PLAN = 5
 
 log = logging.getLogger(__name__)
 
 
-class Samples(NamedTuple):
-    logits: Tensor
-    """float32 [N, L, C]"""
-
-
 class Sampler:
-    """Modifies the model's network in place. Call it from one thread at a time."""
+    """Modifies the model's network in place. Call it from one thread at a time.
+
+    A caller that will sample only a few images can say how many, and starts sooner where that changes no answer.
+    """
 
     engine_name: str
     precision: str
 
     @torch.no_grad()
-    def __init__(self, model: Model, options: SamplerOptions) -> None:
+    def __init__(self, model: Model, options: SamplerOptions, expected_images: int | None = None) -> None:
         self.model, self.options = model, options
-        self.device = choose_device(options.device)
+        self.device = choose_device(
+            "cpu" if (options.engine, options.device) == ("openvino", "auto") else options.device
+        )
         self.threads = options.threads or usable_threads()
         self.passes = 1 if options.no_dropout else options.passes
         if self.device.type == "cuda":
-            if options.engine == "onnxruntime":
-                raise ModelError("--engine onnxruntime is for the CPU; leave it out, or add --device cpu")
-            # TF32 keeps ten bits, which would let an answer depend on its batch.
+            if options.engine == "openvino":
+                raise ModelError("--engine openvino is for the CPU; leave it out, or use --device cpu")
+            # TF32 keeps only ten bits, which would let a float32 answer depend visibly on its batch.
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
         rate = parse_added_dropout(options.add_dropout) if options.add_dropout else None
         self.fingerprint = model.fingerprint(rate)
         classifier = Classifier(model.network, model.preprocessing)
         self.sites = prepare_for_sampling(classifier, rate, options.no_dropout)
-        self._plain = Plain(classifier.to(self.device), Masks(self.passes, options.seed, self.device), bool(self.sites))
-        self._work = CPU_WORK if self.device.type == "cpu" else GPU_WORK
+        network = FeatureTaps(classifier)
+        self.early_features = network.early_width
+        self.probe = probe_images(model.preprocessing, 1)
         self.plain_because: str | None = None
-        self._plan = self._make_plan()
-        self._engine: Engine | None = None
 
-        self.probe = classifier.probe(1).cpu().numpy()
-        logits = self(self.probe).logits
+        self._plain = Plain(network, self.sites, Masks(self.passes, options.seed, self.device))
+        self._max_elements = MAX_ELEMENTS[self.device.type]
+        self._chosen: Chosen | None = None
+        self._single_pass: Engine | None = None
+        try:
+            network.to(self.device)
+            self._plan = self._make_plan(expected_images)
+            logits = self(self.probe).logits
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise ModelError(f"{self.device} has too little free memory for this model; free some") from error
+            raise
         if not logits.isfinite().all():
             raise ModelError("the network returns NaN or infinity; check its weights, and the card's mean and std")
         if self.passes > 1 and (logits - logits[:, :1]).abs().max() <= 1e-6 * logits.abs().max():
             raise ModelError(f"the network's dropout does not reach its output, so all passes are equal; {REMEDIES}")
         self.emits_log_probabilities = bool(logits.logsumexp(-1).abs().max() < 1e-2)
 
-    @torch.no_grad()
     def __call__(self, pixels: Pixels) -> Samples:
-        """Sample uint8 images [N, H, W, channels]. If the device runs out of memory, retry in smaller chunks."""
-        while True:
-            try:
-                return Samples((self._engine or self._choose_engine())(torch.from_numpy(pixels)))
-            except torch.OutOfMemoryError:
-                if self._plan is None or self._work <= _SMALLEST_WORK:
-                    raise
-            self._work //= 2
-            self._engine = None
-            gc.collect()
-            torch.cuda.empty_cache()
-            log.warning("out of memory; retrying with tensors of at most %d elements", self._work)
+        """Sample uint8 images [N, H, W, channels]."""
+        return self._run(lambda: self._choose().engine, pixels)
+
+    def without_dropout(self, pixels: Pixels) -> Tensor:
+        """The logits [N, C] of one pass with dropout off, on the same engine and in the same precision."""
+        return self._run(self._single_pass_engine, pixels).logits[:, 0]
+
+    @property
+    def dropout_digest(self) -> str | None:
+        """A digest of the sites' kinds, rates and shapes. Calibrations store it, so its recipe must not change."""
+        draws = [site.draw and astuple(site.draw) for site in self.sites]
+        return hashlib.sha256(json.dumps(draws).encode()).hexdigest()[:16] if draws else None
 
     def is_healthy(self) -> bool:
         """Whether the device still runs the network. After some CUDA errors it never will again."""
@@ -100,40 +114,59 @@ class Sampler:
     def measure(self, budget: float = 0.04) -> tuple[int, float]:
         """The largest batch, up to 256, that takes about `budget` seconds, and the images a second that it gives."""
         size = 1
-        while (
-            taken := seconds(lambda pixels: self(pixels.numpy()).logits, self._batch(size))
-        ) < budget / 2 and size < 256:
+        while (taken := seconds(partial(self, self.probe.repeat(size, axis=0)))) < budget / 2 and size < 256:
             size *= 2
         return size, size / taken
 
-    def _batch(self, size: int) -> Tensor:
-        return torch.from_numpy(self.probe.repeat(size, axis=0))
+    @torch.no_grad()
+    def _run(self, engine: Callable[[], Engine], pixels: Pixels) -> Samples:
+        """If the device runs out of memory, build the engine again with smaller chunks, and retry."""
+        if self.device.type == "cuda":
+            torch.cuda.set_device(self.device)  # Each thread has its own current device.
+        while True:
+            try:
+                return engine()(torch.from_numpy(pixels))
+            except Exception as error:
+                if not is_out_of_memory(error) or self._plan is None or self._max_elements <= _FEWEST_ELEMENTS:
+                    raise
+            self._max_elements //= 2
+            self._chosen = self._single_pass = None
+            gc.collect()
+            torch.cuda.empty_cache()
+            log.warning("out of memory; retrying with tensors of at most %d elements", self._max_elements)
 
-    def _choose_engine(self) -> Engine:
-        if self._plan is None:
-            choice = Choice(self._plain)
-        elif self.device.type == "cpu":
-            choice = choose_for_cpu(self._plan, self._plain, self._work, self.options.engine, self.threads)
-        elif self.options.engine == "eager":
-            choice = Choice(eager(self._plan, self._plain.masks, self._work))
-        else:
-            choice = choose_for_gpu(self._plan, self._plain, self._work, self.options.precision == "auto")
-        self._engine, self.engine_name, self.precision = choice.engine, choice.engine.name, choice.precision
-        return choice.engine
+    def _choose(self) -> Chosen:
+        if self._chosen is None:
+            if self._plan is None:
+                plain = Candidate("plain", "float32", lambda masks: replace(self._plain, masks=masks), tolerance=0)
+                self._chosen = Chosen(plain, self._plain)
+            else:
+                probe = cache(lambda count: torch.from_numpy(probe_images(self.model.preprocessing, count)))
+                masks, limit = self._plain.masks, self._max_elements
+                candidates = list_candidates(self._plan, self.device, self.options, self.threads, limit, probe(1))
+                self._chosen = choose_engine(candidates, masks, eager(self._plan, masks, limit), probe)
+            self.engine_name, self.precision = self._chosen.candidate.name, self._chosen.candidate.precision
+        return self._chosen
 
-    def _make_plan(self) -> Plan | None:
-        if self.options.engine == "plain":
+    def _single_pass_engine(self) -> Engine:
+        if self.passes == 1:
+            return self._choose().engine
+        self._single_pass = self._single_pass or self._choose().candidate.build(Masks(1, 0, self.device))
+        return self._single_pass
+
+    def _make_plan(self, expected_images: int | None) -> Plan | None:
+        engine = self.options.engine
+        is_brief = expected_images is not None and expected_images < _WORTH_A_PLAN
+        if engine == "plain":
             self.plain_because = "--engine plain asks for it"
-            return None
-        try:
-            if other := [site.module for site in self.sites if site.draw is None]:
-                raise UnplannableError(f"{other[0]} is random in a way that the plan does not know")
-            plan = make_plan(self._plain.classifier, [site.draw for site in self.sites if site.draw])
-            verify_plan(plan, self._plain, self._work)
-        except UnplannableError as reason:
-            if self.options.engine == "onnxruntime":
-                raise ModelError(f"--engine onnxruntime needs a plan, and this model has none: {reason}") from None
-            self.plain_because = str(reason)
-            log.warning("running the model on the slower plain path: %s", reason)
-            return None
-        return plan
+        elif is_brief and engine == "auto" and preferred_precision(self.device, self.options) == "float32":
+            self.plain_because = "there are too few images to repay making a plan"
+        else:
+            try:
+                return make_plan(self._plain)
+            except UnplannableError as reason:
+                if engine == "openvino":
+                    raise ModelError(f"--engine openvino cannot run this model: {reason}") from None
+                self.plain_because = str(reason)
+                log.warning("running the model on the slower plain path: %s", reason)
+        return None

@@ -52,7 +52,7 @@ def with_module(module, **options):
 
 
 def sample(network, **options):
-    options = {"passes": 7, "device": "cpu", "engine": "eager"} | options
+    options = {"passes": 7, "device": "cpu", "engine": "eager", "precision": "float32"} | options
     return Sampler(Model("net", network, PREPROCESSING, numbered(6)), SamplerOptions(**options))
 
 
@@ -88,7 +88,7 @@ PLAIN = {
 }
 
 
-@pytest.mark.parametrize("engine", ["eager", "onnxruntime"])
+@pytest.mark.parametrize("engine", ["eager", "openvino"])
 @pytest.mark.parametrize("kind", PLANNED)
 def test_the_plan_is_the_plain_network_under_the_same_masks(kind, engine):
     sampler = sample(PLANNED[kind](), engine=engine)
@@ -112,11 +112,13 @@ def test_other_networks_say_so_and_still_sample_repeatably(kind):
     assert torch.equal(sample(PLAIN[kind]())(PIXELS[4:5]).logits, logits[4:5])
 
 
-@pytest.mark.parametrize("engine", ["eager", "onnxruntime", "plain"])
+@pytest.mark.parametrize("engine", ["eager", "openvino", "plain"])
 def test_an_answer_depends_on_the_seed_and_not_on_batch_or_chunks(monkeypatch, engine):
     whole = sample(PLANNED["used twice"](), engine=engine)(PIXELS).logits
     assert not torch.allclose(sample(PLANNED["used twice"](), seed=1)(PIXELS).logits, whole, atol=1e-2)
-    monkeypatch.setattr(sampler_module, "CPU_WORK", 3 * 256)  # Three passes at a time, so the last window overlaps.
+    monkeypatch.setitem(
+        sampler_module.MAX_ELEMENTS, "cpu", 3 * 256 // (4 if engine == "openvino" else 1)
+    )  # Three passes at a time, so the last window overlaps.
     monkeypatch.setattr("calibserve.models.sampling.masks._MAX_READY_UNITS", 0)
     chunked = sample(PLANNED["used twice"](), engine=engine)
     assert torch.allclose(chunked(PIXELS).logits, whole, atol=1e-5)
@@ -146,7 +148,7 @@ def test_the_estimate_is_unbiased_and_less_noisy_than_torchs_own_dropout():
     sampler = sample(PLANNED["used twice"](), passes=8)
     image = torch.from_numpy(PIXELS[:1])
     engines = (eager(sampler._plan, Masks(8, seed, sampler.device), 2**20) for seed in range(1000))
-    stratified = torch.cat([engine(image).softmax(-1).mean(1) for engine in engines])
+    stratified = torch.cat([engine(image).logits.softmax(-1).mean(1) for engine in engines])
     independent = (
         Classifier(sampler.model.network, PREPROCESSING)(image.expand(40_000, -1, -1, -1))
         .softmax(-1)
@@ -215,14 +217,14 @@ def test_odd_outputs_are_noticed():
 
 def test_out_of_memory_halves_the_chunks_and_retries():
     sampler = sample(PLANNED["module"]())
-    expected, work = sampler(PIXELS).logits, sampler._work
+    expected, work = sampler(PIXELS).logits, sampler._max_elements
 
     def exhausted(_):
         raise torch.OutOfMemoryError
 
-    sampler._engine = exhausted
+    sampler._chosen = sampler._chosen._replace(engine=exhausted)
     assert torch.allclose(sampler(PIXELS).logits, expected, atol=1e-5)
-    assert sampler._work == work // 2
+    assert sampler._max_elements == work // 2
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
@@ -238,7 +240,7 @@ def test_everything_in_the_plan_follows_the_device(dtype):
         engine = eager(
             replace(plan, shared=stages[0], per_pass=stages[1]), Masks(7, 0, torch.device("meta")), 2**20, dtype
         )
-        logits = engine(torch.empty(PIXELS.shape, dtype=torch.uint8))
+        logits = engine(torch.empty(PIXELS.shape, dtype=torch.uint8)).logits
     assert (logits.device.type, logits.dtype, logits.shape) == ("meta", torch.float32, (6, 7, 6))
 
 

@@ -1,0 +1,49 @@
+"""The engines that may run a plan, in order of preference."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ..sampling.graph_split import Plan
+from ..sampling.options import SamplerOptions
+from .cuda_graphs import on_cuda_graphs
+from .openvino_cpu import has_bfloat16, on_openvino
+from .selection import Candidate, Precision
+from .staged import eager
+
+# The check at load is there to catch a broken engine, whose disagreement is near 1. Each tolerance is far above what
+# rounding gives a trained network, so that no network passes on one machine and fails on the next by chance.
+TOLERANCES: dict[Precision, float] = {"float32": 5e-4, "float16": 0.1, "bfloat16": 0.25, "int8": 0.6}
+
+
+def preferred_precision(device: torch.device, options: SamplerOptions) -> Precision:
+    """The precision for a model that is not quantized. It depends only on the options and the kind of hardware."""
+    if options.precision == "float32" or options.engine in ("eager", "plain"):
+        return "float32"
+    if device.type == "cuda":
+        return "float16"
+    return "bfloat16" if has_bfloat16() else "float32"
+
+
+def list_candidates(
+    plan: Plan, device: torch.device, options: SamplerOptions, threads: int, max_elements: int, image: Tensor
+) -> list[Candidate]:
+    """`max_elements` bounds a tensor's size, and `image` is a batch of one to compile for."""
+
+    def openvino(precision: Precision) -> Candidate:
+        # OpenVINO reuses its buffers, so it can afford larger ones, and most networks then fit in one graph.
+        build = partial(on_openvino, plan, 4 * max_elements, image, threads, precision == "bfloat16")
+        return Candidate("openvino", precision, build, TOLERANCES[precision])
+
+    def cuda_graphs(precision: Precision, fused: bool) -> Candidate:
+        build = partial(on_cuda_graphs, plan, max_elements, image, getattr(torch, precision), fused)
+        return Candidate("cuda-graphs", precision, build, TOLERANCES[precision])
+
+    precisions: list[Precision] = list(dict.fromkeys([preferred_precision(device, options), "float32"]))
+    if device.type == "cuda":
+        compiled = [cuda_graphs(precision, fused) for precision in precisions for fused in (True, False)]
+    else:
+        compiled = [openvino(precision) for precision in precisions]
+    uncompiled = Candidate("eager", "float32", partial(eager, plan, max_elements=max_elements), TOLERANCES["float32"])
+    return [each for each in (*compiled, uncompiled) if options.engine in ("auto", each.name)]
