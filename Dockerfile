@@ -1,7 +1,7 @@
 ARG BASE=python:3.11-slim-bookworm
 
 FROM ${BASE} AS build
-# cpu, or one of PyTorch's CUDA builds such as cu130. Its wheels bring the CUDA libraries with them.
+# cpu, or one of PyTorch's CUDA builds, whose wheels bring the CUDA libraries. cu130 needs NVIDIA driver 580 or later.
 ARG TORCH=cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/${TORCH}
 RUN python3 -m venv /opt/venv
@@ -16,6 +16,8 @@ FROM ${BASE}
 RUN useradd --uid 10001 --home-dir /data --no-create-home calibserve && install -d -o calibserve /data
 COPY --from=build /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH CALIBSERVE_HOST=0.0.0.0 CALIBSERVE_STORE=sqlite:////data/calibserve.db
+# GKE mounts the NVIDIA driver here and does not tell the loader. Elsewhere the folder is absent and has no effect.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001
 WORKDIR /data
 VOLUME /data

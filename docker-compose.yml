@@ -6,7 +6,8 @@ services:
     ports: ["127.0.0.1:8000:8000"]
     environment:
       CALIBSERVE_ADMIN_TOKEN: ${CALIBSERVE_ADMIN_TOKEN:-}  # Admin is off while this is empty.
-    volumes: ["calibserve:/data", "/tmp"]  # Uploads stream to /tmp, so it is disk and not memory.
+      CALIBSERVE_FEEDBACK_TOKEN: ${CALIBSERVE_FEEDBACK_TOKEN:-}
+    volumes: ["calibserve:/data", "/tmp"]  # Uploads stream to /tmp, so it must be on disk and not in memory.
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]

@@ -1,13 +1,16 @@
 """The manifests against a real API server, and the behaviour that they rely on against real processes."""
 
 import json
+import shutil
 import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import pytest
 
+from calibserve.service import VERSION
 from support import ROOT, background, eventually, free_port, program
 from support.data import encoded, picture, validation_file
 from support.server import ADMIN, clean_environment
@@ -37,6 +40,16 @@ def test_compose_binds_to_loopback_and_has_no_default_secret():
     assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
     assert services["calibserve"]["environment"]["CALIBSERVE_ADMIN_TOKEN"] == ""
     assert services["calibserve"]["build"]["args"] == {"TORCH": "cu130"}
+
+
+@pytest.mark.parametrize("name", ["calibserve", "registry.example.com:5000/team/classifier"])
+def test_both_variants_take_the_image_name_from_the_base_and_the_tag_of_this_release(name, tmp_path):
+    folder = shutil.copytree(ROOT / "deploy/kubernetes", tmp_path / "kubernetes")
+    base = folder / "base/kustomization.yaml"
+    base.write_text(base.read_text().replace("newTag:", f'newName: "{name}", newTag:'))
+    for build in ([program("kustomize"), "build"], [program("kubectl"), "kustomize"]):
+        for variant, tag in {"base": VERSION, "gpu": f"{VERSION}-cu130"}.items():
+            assert f"image: {name}:{tag}\n" in subprocess.check_output([*build, folder / variant], text=True)
 
 
 def test_an_api_server_accepts_the_manifests_under_the_restricted_standard(tmp_path):
@@ -90,9 +103,13 @@ def test_an_api_server_accepts_the_manifests_under_the_restricted_standard(tmp_p
                 "apply", "-n", variant, "--validate=strict", "--warnings-as-errors", "-f", "-", given=manifests
             )
             assert (applied.returncode, applied.stdout.count("created")) == (0, 4), applied.stderr
-        pod = json.loads(run("get", "-n", "gpu", "deployment", "calibserve", "-o", "json").stdout)["spec"]["template"][
-            "spec"
-        ]
+        deployment, autoscaler = (
+            json.loads(run("get", "-n", "gpu", kind, "calibserve", "-o", "json").stdout)["spec"]
+            for kind in ("deployment", "hpa")
+        )
+    pod = deployment["template"]["spec"]
+    assert deployment["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1}
+    assert [each["pods"]["metric"]["name"] for each in autoscaler["metrics"]] == ["calibserve_queue_depth_images"]
     assert pod["enableServiceLinks"] is False
     assert pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
 

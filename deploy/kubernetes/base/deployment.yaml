@@ -12,9 +12,9 @@ spec:
         prometheus.io/port: "8000"
         prometheus.io/path: /metrics
     spec:
-      enableServiceLinks: false  # Or the Service would set CALIBSERVE_PORT to tcp://…
+      enableServiceLinks: false  # Otherwise a Service named calibserve would set CALIBSERVE_PORT to a URL.
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 40  # The drain delay, the drain, and some to spare.
+      terminationGracePeriodSeconds: 40  # The drain delay plus the drain, with five seconds to spare.
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -36,6 +36,9 @@ spec:
             - name: CALIBSERVE_ADMIN_TOKEN
               valueFrom:
                 secretKeyRef: {name: calibserve, key: admin-token}
+            - name: CALIBSERVE_FEEDBACK_TOKEN
+              valueFrom:
+                secretKeyRef: {name: calibserve, key: feedback-token, optional: true}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2

@@ -5,4 +5,5 @@ labels:
   - pairs: {app.kubernetes.io/name: calibserve}
     includeSelectors: true
 images:
-  - {name: calibserve, newTag: 0.1.0}
+  # To use your registry, add its name for the image, as in newName: registry.example.com/calibserve.
+  - {name: calibserve, newTag: 0.2.0}

@@ -3,6 +3,9 @@ kind: Deployment
 metadata:
   name: calibserve
 spec:
+  strategy:
+    # Stop an old pod before starting a new one, so that a rollout needs no spare GPU.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
   template:
     spec:
       tolerations:

@@ -2,6 +2,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../base]
 images:
-  - {name: calibserve, newTag: 0.1.0-cu130}
+  # The base may already have moved the image to your registry, so this pattern matches it under any name.
+  - {name: ".*", newTag: 0.2.0-cu130}
 patches:
   - path: deployment.yaml
+  - path: autoscaler.yaml
