@@ -2,50 +2,102 @@
 rule_files: [rules.yml]
 
 tests:
-  - name: drift and flags fire for shifted traffic, and not for usual or scarce traffic
+  - name: foreign traffic on one replica raises both drift alerts, until it clears
     interval: 1m
     input_series:
-      - {series: 'calibserve_entropy_percentile_count{job="a"}', values: 0+100x20}
-      - {series: 'calibserve_entropy_percentile_sum{job="a"}', values: 0+80x20}
-      - {series: 'calibserve_ood_flags_total{job="a"}', values: 0+20x20}
-      - {series: 'calibserve_ood_threshold{job="a"}', values: 0.95x20}
-      - {series: 'calibserve_entropy_percentile_count{job="usual"}', values: 0+100x20}
-      - {series: 'calibserve_entropy_percentile_sum{job="usual"}', values: 0+52x20}
-      - {series: 'calibserve_ood_flags_total{job="usual"}', values: 0+6x20}
-      - {series: 'calibserve_ood_threshold{job="usual"}', values: 0.95x20}
-      - {series: 'calibserve_entropy_percentile_count{job="scarce"}', values: 0+5x20}
-      - {series: 'calibserve_entropy_percentile_sum{job="scarce"}', values: 0+5x20}
-      - {series: 'calibserve_ood_flags_total{job="scarce"}', values: 0+5x20}
-      - {series: 'calibserve_ood_threshold{job="scarce"}', values: 0.95x20}
+      - {series: 'calibserve_drift_foreign{job="a", instance="1"}', values: 0 1x4 0x4}
+      - {series: 'calibserve_drift_foreign{job="a", instance="2"}', values: 0x10}
+      - {series: 'calibserve_drift_shifted{job="a", instance="1"}', values: 0x10}
     alert_rule_test:
-      - alertname: CalibserveScoreDrift
-        eval_time: 15m
-        exp_alerts:
-          - exp_labels: {job: a, severity: warning}
-            exp_annotations:
-              summary: Traffic no longer resembles the validation set. Look at recent inputs; if they are the new normal, refit on some.
       - alertname: CalibserveFlagRate
-        eval_time: 15m
+        eval_time: 2m
         exp_alerts:
           - exp_labels: {job: a, severity: warning}
             exp_annotations:
-              summary: Far more images are flagged as out of distribution than the threshold gives by chance.
-
-  - name: traffic that is easier than the validation set is drift too
-    interval: 1m
-    input_series:
-      - {series: 'calibserve_entropy_percentile_count{job="a"}', values: 0+100x20}
-      - {series: 'calibserve_entropy_percentile_sum{job="a"}', values: 0+30x20}
-      - {series: 'calibserve_ood_flags_total{job="a"}', values: 0+0x20}
-      - {series: 'calibserve_ood_threshold{job="a"}', values: 0.95x20}
-    alert_rule_test:
+              summary: Many recent images are unlike the validation set, so their answers cannot be trusted. Look at recent inputs.
       - alertname: CalibserveScoreDrift
-        eval_time: 15m
+        eval_time: 2m
         exp_alerts:
-          - exp_labels: {job: a, severity: warning}
+          - exp_labels: {job: a, severity: info}
             exp_annotations:
               summary: Traffic no longer resembles the validation set. Look at recent inputs; if they are the new normal, refit on some.
-      - {alertname: CalibserveFlagRate, eval_time: 15m, exp_alerts: []}
+      - {alertname: CalibserveFlagRate, eval_time: 8m, exp_alerts: []}
+      - {alertname: CalibserveScoreDrift, eval_time: 8m, exp_alerts: []}
+
+  - name: shifted traffic raises only the milder alert
+    interval: 1m
+    input_series:
+      - {series: 'calibserve_drift_foreign{job="a"}', values: 0x5}
+      - {series: 'calibserve_drift_shifted{job="a"}', values: 1x5}
+    alert_rule_test:
+      - {alertname: CalibserveFlagRate, eval_time: 2m, exp_alerts: []}
+      - alertname: CalibserveScoreDrift
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: a, severity: info}
+            exp_annotations:
+              summary: Traffic no longer resembles the validation set. Look at recent inputs; if they are the new normal, refit on some.
+
+  - name: a broken guarantee is one alert for the fleet
+    interval: 1m
+    input_series:
+      - {series: 'calibserve_audit_guarantee_broken{job="a", instance="1"}', values: 0 1x5}
+      - {series: 'calibserve_audit_guarantee_broken{job="a", instance="2"}', values: 0 1x5}
+    alert_rule_test:
+      - {alertname: CalibserveGuaranteeBroken, eval_time: 0m, exp_alerts: []}
+      - alertname: CalibserveGuaranteeBroken
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: a, severity: critical}
+            exp_annotations:
+              summary: Audit labels show that the error bound or the coverage no longer holds. Refit with source=feedback.
+
+  - name: an audit sample that stays biased, and not one whose labels are still arriving
+    interval: 1m
+    input_series:
+      - {series: 'calibserve_audit_biased{job="a"}', values: 1x70}
+      - {series: 'calibserve_audit_biased{job="b"}', values: 1x30 0x40}
+    alert_rule_test:
+      - {alertname: CalibserveAuditBiased, eval_time: 25m, exp_alerts: []}
+      - alertname: CalibserveAuditBiased
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {job: a, severity: warning}
+            exp_annotations:
+              summary: The labelled audit images are not a fair part of those drawn, so there are no audit figures. Label the rest too.
+
+  - name: a replica that died or never started, and not a restart or another program
+    interval: 1m
+    input_series:
+      - {series: 'up{job="a", instance="1"}', values: 1 0x20}
+      - {series: 'calibserve_store_up{job="a", instance="1"}', values: 1 stale}
+      - {series: 'up{job="a", instance="2"}', values: 1x13 0 1x6}
+      - {series: 'up{job="calibserve", instance="1"}', values: 0x20}
+      - {series: 'up{job="node", instance="1"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: CalibserveReplicaDown, eval_time: 1m, exp_alerts: []}
+      - alertname: CalibserveReplicaDown
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {job: a, instance: "1", severity: critical}
+            exp_annotations:
+              summary: A replica does not answer. Read its log.
+          - exp_labels: {job: calibserve, instance: "1", severity: critical}
+            exp_annotations:
+              summary: A replica does not answer. Read its log.
+
+  - name: an active version that stays unusable
+    interval: 1m
+    input_series:
+      - {series: 'calibserve_active_version_usable{job="a"}', values: 1 0x10}
+      - {series: 'calibserve_active_version_usable{job="b"}', values: 1 0 1x9}
+    alert_rule_test:
+      - alertname: CalibserveVersionUnusable
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: a, severity: critical}
+            exp_annotations:
+              summary: A replica cannot use the store's active version, which is unreadable or was fitted for other dropout. Refit or roll back.
 
   - name: errors leave out bad requests and overload
     interval: 1m

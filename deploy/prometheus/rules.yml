@@ -1,4 +1,4 @@
-# One job is one model. Give each model's replicas a job of their own.
+# These rules take one Prometheus job to be one model, so give each model's replicas a job of their own.
 groups:
   - name: calibserve
     rules:
@@ -11,20 +11,39 @@ groups:
       - record: job_status:calibserve_requests:rate5m
         expr: sum by (job, status) (rate(calibserve_requests_total{route!~"/healthz|/readyz|/metrics|/v2/health/.*"}[5m]))
 
-      # Without drift the percentile is uniform, so the mean of 200 has a standard error of 0.02: this is five of them.
-      - alert: CalibserveScoreDrift
-        expr: abs(job:calibserve_entropy_percentile:mean10m - 0.5) > 0.1 and job:calibserve_scored:increase10m >= 200
+      # The service does the statistics for drift and for the audit, so these four rules only read its verdicts.
+      - alert: CalibserveFlagRate
+        expr: max by (job) (calibserve_drift_foreign) == 1
         labels: {severity: warning}
+        annotations:
+          summary: Many recent images are unlike the validation set, so their answers cannot be trusted. Look at recent inputs.
+
+      - alert: CalibserveScoreDrift
+        expr: max by (job) (calibserve_drift_shifted) == 1 or max by (job) (calibserve_drift_foreign) == 1
+        labels: {severity: info}
         annotations:
           summary: Traffic no longer resembles the validation set. Look at recent inputs; if they are the new normal, refit on some.
 
-      - alert: CalibserveFlagRate
-        expr: >-
-          job:calibserve_ood_flags:ratio10m > 1 - min by (job) (calibserve_ood_threshold) + 0.08
-          and job:calibserve_scored:increase10m >= 200
+      - alert: CalibserveGuaranteeBroken
+        expr: max by (job) (calibserve_audit_guarantee_broken) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Audit labels show that the error bound or the coverage no longer holds. Refit with source=feedback.
+
+      - alert: CalibserveAuditBiased
+        expr: max by (job) (calibserve_audit_biased) == 1
+        for: 1h
         labels: {severity: warning}
         annotations:
-          summary: Far more images are flagged as out of distribution than the threshold gives by chance.
+          summary: The labelled audit images are not a fair part of those drawn, so there are no audit figures. Label the rest too.
+
+      # A job is taken for calibserve's if it has had its metrics in the last day, or has it in its name.
+      - alert: CalibserveReplicaDown
+        expr: up == 0 and on (job) (last_over_time(calibserve_store_up[1d]) or up{job=~".*calibserve.*"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A replica does not answer. Read its log.
 
       - alert: CalibserveErrors
         expr: >-
@@ -64,3 +83,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The calibration store does not answer. Predictions go on; refits, rollbacks and new replicas wait.
+
+      - alert: CalibserveVersionUnusable
+        expr: min by (job) (calibserve_active_version_usable) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A replica cannot use the store's active version, which is unreadable or was fitted for other dropout. Refit or roll back.
