@@ -21,11 +21,11 @@ _CLASS_MEAN_AXES = 256
 _NEIGHBOURS = 5
 # This share of the average variance is added in every direction. Without it, rounding errors would count as novelty
 # along the directions in which the validation rows hardly vary.
-_SHRINKAGE = 0.05
+_SHRINKAGE = 0.01
 
 
 class Distance(BaseModel):
-    """The mean distance to the nearest points.
+    """The mean squared distance to the nearest points.
 
     A row is projected onto a few axes, each with its own weight. What the axes leave out counts as one more coordinate.
     """
@@ -60,9 +60,8 @@ class Distance(BaseModel):
         partial_squares = point_squares - projected @ doubled_points
         partial_squares.partition(self.neighbours - 1)
         own_squares = _squares(projected) + self.remainder_weight**2 * remainder
-        squares = np.maximum(partial_squares[:, : self.neighbours] + own_squares[:, None], 0)
-        distances: Floats = np.sqrt(squares).sum(1) / self.neighbours
-        return distances
+        squares: Floats = own_squares + partial_squares[:, : self.neighbours].sum(1) / self.neighbours
+        return squares
 
     @cached_property
     def _in_float32(self) -> tuple[Floats, Floats, Floats]:

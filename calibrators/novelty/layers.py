@@ -10,9 +10,9 @@ from ..packed import PackedArray
 from .distance import Distance, Floats, distance_to_class_means, distance_to_rows
 
 # Early features are compared by ratio, down to this share of a typical feature, and by difference below it.
-_LINEAR_RANGE = 0.1
+_LINEAR_RANGE = 0.03
 # A feature is taken to vary by at least this ratio, which is well above what bfloat16 or int8 arithmetic adds to it.
-_SMALLEST_SPREAD = 0.05
+_SMALLEST_SPREAD = 0.1
 
 
 class EarlyLayers(BaseModel):

@@ -41,15 +41,16 @@ class Novelty(BaseModel):
         """How many distinct validation rows set the percentiles."""
         return (self.on_features or self.on_logits).reference_rows
 
-    def percentile(self, logits: Floats, features: Floats | None = None) -> Floats:
+    def percentile(self, logits: Floats, features: Floats | None = None, entropy: Floats | None = None) -> Floats:
         """For logits [N, L, C] and features [N, D], the share of validation rows that are more familiar than each row.
 
-        Without features, or without a detector for them, the logits alone decide.
+        Without features, or without a detector for them, the logits alone decide. A caller that already has the
+        entropy [N] of the mean of the uncalibrated softmaxes can pass it, to save computing it again.
         """
-        detector = self.on_features if self.on_features and features is not None else self.on_logits
-        if detector is self.on_logits:
-            features = None
-        elif features is not None and features.shape != (len(logits), detector.width):
+        detector = self.on_features
+        if detector is None or features is None:
+            detector, features = self.on_logits, _centred_means(logits)
+        if features.shape != (len(logits), detector.width):
             raise DataError(
                 f"the novelty detector needs {detector.width} features for each of the {len(logits)} rows, and these "
                 f"have the shape {list(features.shape)}; refit on a file that `calibserve collect` made with this model"
@@ -57,9 +58,9 @@ class Novelty(BaseModel):
         percentiles = np.empty(len(logits))
         with np.errstate(all="ignore"):
             for rows in _chunks(logits):
-                percentiles[rows] = detector.percentile(
-                    _evidence(logits[rows], None if features is None else features[rows])
-                )
+                its_entropy = _entropy(logits[rows]) if entropy is None else entropy[rows]
+                evidence = Evidence(features[rows].astype(np.float32, copy=False), its_entropy)
+                percentiles[rows] = detector.percentile(evidence)
         return percentiles
 
     def __eq__(self, other: object) -> bool:
@@ -80,8 +81,7 @@ class NoveltyFit(NamedTuple):
 def fit_novelty(data: ValidationSet, previous: Novelty | None = None) -> NoveltyFit:
     """If the data have no features, the feature detector of `previous` is kept, with its own percentiles."""
     logits = data.logits.cpu().numpy()
-    parts = zip(*(_evidence(logits[rows], None) for rows in _chunks(logits)), strict=True)
-    evidence = Evidence(*map(np.concatenate, parts))
+    evidence = Evidence(_centred_means(logits), np.concatenate([_entropy(logits[rows]) for rows in _chunks(logits)]))
     classes = evidence.features.argmax(1)
     on_logits, by_logits = fit_detector(evidence, 0, classes)
     if data.features is None:
@@ -92,16 +92,18 @@ def fit_novelty(data: ValidationSet, previous: Novelty | None = None) -> Novelty
     return NoveltyFit(Novelty(on_logits=on_logits, on_features=on_features), by_logits, by_features)
 
 
-def _evidence(logits: Floats, features: Floats | None) -> Evidence:
-    """Where there are no features, the mean logits stand in. Centring makes them the same as for log-probabilities."""
-    logits = logits.astype(np.float32, copy=False)
-    passes = np.exp(logits - logits.max(2, keepdims=True))
-    probabilities = (1 / passes.sum(2)[:, None] @ passes)[:, 0] / logits.shape[1]
-    entropy = -np.vecdot(probabilities, np.log(probabilities + 1e-30))
-    if features is None:
-        means = logits.mean(1)
-        features = means - means.mean(1, keepdims=True)
-    return Evidence(features.astype(np.float32, copy=False), entropy)
+def _centred_means(logits: Floats) -> Floats:
+    """What stands in for features where there are none. It is the same for logits and for their log-probabilities."""
+    means: Floats = logits.mean(1, dtype=np.float32)
+    means -= means.mean(1, keepdims=True)
+    return means
+
+
+def _entropy(logits: Floats) -> Floats:
+    weights = np.exp(logits - logits.max(2, keepdims=True), dtype=np.float32)
+    probabilities = (1 / weights.sum(2)[:, None] @ weights)[:, 0] / logits.shape[1]
+    entropy: Floats = -np.vecdot(probabilities, np.log(probabilities + 1e-30))
+    return entropy
 
 
 def _chunks(logits: Floats) -> list[slice]:

@@ -23,7 +23,7 @@ from ..loading.classifier import Classifier
 _LAYERS = (F.linear, F.conv1d, F.conv2d, F.conv3d)
 _DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d, F.alpha_dropout, F.feature_alpha_dropout)
 
-_EARLY_LAYERS = 3
+_EARLY_LAYERS = 4
 # Only the first so many channels of a layer are read, which bounds the size of collected files and of a detector.
 _EARLY_CHANNELS = 128
 _LAST_CHANNELS = 2048
@@ -77,7 +77,7 @@ class Tap:
 class FeatureTaps(nn.Module):
     """A classifier that also returns features. Make it after `prepare_for_sampling`.
 
-    The early features describe up to three layers near the input, and the last features are what the final layer
+    The early features describe up to four layers near the input, and the last features are what the final layer
     receives. Where no layers can be seen, as in a scripted network, the image and the logits take their places.
     """
 

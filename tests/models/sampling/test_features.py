@@ -49,14 +49,14 @@ class Branching(nn.Module):
 
 # Each network, with the widths of its early and last features.
 NETWORKS = {
-    "deep": (lambda: nn.Sequential(body(4, 5, 6, 7, 9), head(9)), 2 * (4 + 5 + 6), 9),
+    "deep": (lambda: nn.Sequential(body(4, 5, 6, 7, 8, 9), head(9)), 2 * (4 + 5 + 6 + 7), 9),
     "in place": (lambda: nn.Sequential(body(4, 5, activation=lambda: nn.ReLU(True)), head(5, inplace=True)), 2 * 4, 5),
     "dropout at once": (lambda: nn.Sequential(nn.Dropout(0.1), body(4, 5), head(5)), 2 * (4 + 5), 5),
     "dropout at rate zero": (lambda: nn.Sequential(nn.Dropout(0), body(4, 5), head(5)), 2 * 4, 5),
     "wide": (lambda: nn.Sequential(body(200, 40), nn.Flatten(), nn.Dropout(), nn.Linear(2560, 3)), 2 * 128, 2048),
     "functional": (Functional, 2 * 4, 5),
     "perceptron": (lambda: nn.Sequential(nn.Flatten(), nn.Linear(192, 9), nn.Dropout(), nn.Linear(9, 3)), 2 * 9, 9),
-    "transformer": (lambda: VisionTransformer(8, 4, 3, 3, "token", 8, 1, 2, drop_rate=0.1), 2 * (8 + 8 + 8), 8),
+    "transformer": (lambda: VisionTransformer(8, 4, 3, 3, "token", 8, 1, 2, drop_rate=0.1), 2 * (8 + 8 + 8 + 32), 8),
     "scripted body": (lambda: nn.Sequential(torch.jit.script(body(4, 5)), head(5)), 2 * 3, 5),
     "scripted": (lambda: torch.jit.script(nn.Sequential(body(4, 5), head(5))), 2 * 3, 3),
 }
