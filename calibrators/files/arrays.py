@@ -1,4 +1,4 @@
-"""Open the files that arrays are saved in, knowing each by its first bytes and never trusting a header's sizes."""
+"""Open files of arrays. The first bytes decide the format, and the sizes in a header are checked before use."""
 
 import codecs
 import io
@@ -26,7 +26,7 @@ Entries: TypeAlias = Mapping[str, Callable[[], Any]]
 """A file's arrays by name, each read only when it is called."""
 
 BARE = ""
-"""The name given to the array of a file that holds one, with no name."""
+"""The key for the only array in a file that gives it no name, such as a `.npy`."""
 
 # Text takes about ten times its size once parsed.
 MAX_TEXT_BYTES = 256 * 2**20
@@ -71,7 +71,7 @@ def read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
         length = math.prod(shape) * dtype.itemsize
         if min(shape, default=0) < 0 or not dtype.itemsize or length > size - file.tell():
             raise DataError(f"the file is truncated or damaged: it has too few bytes for an array shaped {shape}")
-        # Read in pieces, so that neither a second copy nor a long hold on the interpreter is needed.
+        # Reading in pieces avoids a second copy, and lets other threads run in between.
         data = np.empty(length, np.uint8)
         for start in range(0, length, 2**20):
             piece = data[start : start + 2**20]
@@ -82,7 +82,7 @@ def read_npy(file: IO[bytes], size: int) -> NDArray[Any]:
 
 
 def parse_json(data: bytes) -> Any:
-    """NaN and Infinity pass, so that a later check can name their row. Nesting stops at 200 levels."""
+    """NaN and Infinity are allowed, so that a later check can name their row. Nesting stops at 200 levels."""
     try:
         return pydantic_core.from_json(data.removeprefix(codecs.BOM_UTF8), cache_strings=False)
     except ValueError as error:
@@ -117,7 +117,7 @@ def _open_zip(file: IO[bytes], max_bytes: int | None, torch_files: bool) -> Entr
         raise TooLargeError(f"the file unpacks to {unpacked:,} bytes, over the limit of {max_bytes:,}; use fewer rows")
 
     def read(member: zipfile.ZipInfo) -> NDArray[Any]:
-        # Only these two are what NumPy writes, and are unpacked in bounded pieces.
+        # NumPy writes only these two, and zipfile does not bound the memory that the other methods use.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise DataError(f"the archive is compressed in a way that NumPy does not use; {_CONVERT}")
         with _reading(".npz"), archive.open(member) as stream:

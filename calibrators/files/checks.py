@@ -1,8 +1,6 @@
 """Turn the arrays that people have into checked logits [N, L, C] and labels [N]."""
 
-import unicodedata
 import warnings
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,13 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from ..chunks import chunk_rows
+from ..class_names import find_classes
 from ..errors import DataError
 
 Array: TypeAlias = ArrayLike | Tensor
 
-# Covers all of float16. Past it, float32 cannot hold the differences between logits that decide probabilities.
+# This is above the largest float16. Beyond it, float32 loses the differences between logits that decide probabilities.
 MAX_LOGIT = 1e5
-# Probabilities saved in float16, or to a few decimals, sum to 1 this closely.
+# Probabilities that were saved in float16, or to a few decimals, add up to 1 this closely.
 _SUM_TOLERANCE = 0.01
 
 
@@ -26,11 +25,11 @@ class Logits(NamedTuple):
     values: Tensor
     """float32 [N, L, C]"""
     normalised: bool
-    """Whether these are log-probabilities, from which each row's offset is lost."""
+    """Whether these are log-probabilities. A softmax removes any constant that was added to a whole row."""
 
 
 def as_logits(array: Array) -> Logits:
-    """Check [N, L, C] or [N, C] logits. Probabilities are recognised, and give their logarithms."""
+    """Check [N, L, C] or [N, C] logits. Probabilities and percentages are recognised and turned into logarithms."""
     values = as_tensor(array, "logits")
     if values.ndim == 2:
         values = values.unsqueeze(1)
@@ -45,14 +44,19 @@ def as_logits(array: Array) -> Logits:
         raise DataError(f"logits row {row} (counting from 0) holds NaN, infinity or a value beyond ±{MAX_LOGIT:,.0f}")
 
     chunks = values.split(chunk_rows(values))
-    if low >= 0 and high <= 1 and all(_near(chunk.sum(-1), 1) for chunk in chunks):
-        if low > 0:
-            return Logits(values.log(), normalised=True)
-        if any(chunk.frac().any() for chunk in chunks):  # Nothing but 0 and 1 is someone's logits, typed to try us.
-            raise DataError(
-                f"these are probabilities, and row {_first_row(values.amin((1, 2)) == 0)} holds an exact zero, which "
-                f"no logit gives and no floor repairs; save the logits from before the softmax"
-            )
+    if 0 <= low < high <= 100 or 0 <= low == high < 1:
+        sums = torch.cat([chunk.sum(-1) for chunk in chunks])
+        for total, what in ((1, "probabilities"), (100, "percentages")):
+            # Rounding can leave a single row further from the total than the rows are on average.
+            if high > total or not _near(sums.mean() / total, 1) or not _near(sums / total, 1, 5 * _SUM_TOLERANCE):
+                continue
+            if low > 0:
+                return Logits(values.div(total).log_(), normalised=True)
+            if any(chunk.remainder(total).any() for chunk in chunks):  # Rows such as (1, 0, 0) are taken as logits.
+                raise DataError(
+                    f"these are {what}, and row {_first_row(values.amin((1, 2)) == 0)} holds an exact zero. A "
+                    f"probability of 0 has no finite logit; save the logits from before the softmax instead"
+                )
     return Logits(values, high <= _SUM_TOLERANCE and all(_near(chunk.logsumexp(-1), 0) for chunk in chunks))
 
 
@@ -67,7 +71,7 @@ def as_rows(array: Array, what: str) -> Tensor:
 
 
 def as_labels(array: Array, classes: int, names: Sequence[str] | None = None) -> Tensor:
-    """From integers, whole floats, a column, one-hot rows, or the class names in `names`."""
+    """Class indices from integers, whole floats, a column, one-hot rows, or names that are listed in `names`."""
     labels = as_label_array(array)
     if labels.dtype.kind == "U":
         labels = _from_names(labels, names)
@@ -80,10 +84,8 @@ def as_labels(array: Array, classes: int, names: Sequence[str] | None = None) ->
 
 
 def as_label_array(array: Array) -> NDArray[Any]:
-    """One float64 or one name a row."""
-    labels = (
-        as_tensor(array, "labels").double().cpu().numpy() if isinstance(array, Tensor) else _as_array(array, "labels")
-    )
+    """A flat array of float64 numbers or of names, not yet checked against the classes."""
+    labels = _as_array(array, "labels")
     if labels.dtype.kind == "O" and all(isinstance(label, str) for label in labels.flat):
         labels = labels.astype(str)
     if labels.dtype.kind == "S":
@@ -102,7 +104,7 @@ def as_label_array(array: Array) -> NDArray[Any]:
 
 
 def as_tensor(array: Array, what: str) -> Tensor:
-    """Shares memory where it can."""
+    """The result shares memory with `array` where it can."""
     if isinstance(array, Tensor):
         if array.is_complex() or array.layout != torch.strided:
             raise DataError(f"{what} must be a dense tensor of real numbers")
@@ -114,30 +116,24 @@ def as_tensor(array: Array, what: str) -> Tensor:
         return torch.from_numpy(np.asarray(values, np.float32, order="C"))
 
 
-def _as_array(array: ArrayLike, what: str) -> NDArray[Any]:
+def _as_array(array: Any, what: str) -> NDArray[Any]:
+    first = array
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if isinstance(first, Tensor):  # NumPy cannot convert a tensor that requires grad, is on a GPU or is bfloat16.
+        if isinstance(array, Tensor):
+            return as_tensor(array, what).float().cpu().numpy()
+        array = [_as_array(each, what) for each in array]
     try:
         return np.asarray(array)
-    except (ValueError, TypeError, OverflowError):
-        raise DataError(f"{what} must be a regular array, with every row of one length") from None
-
-
-def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
-    """Where each is in `names`, if just once: as written, or else whatever its case and Unicode composition."""
-
-    def loosely(name: str) -> str:
-        return unicodedata.normalize("NFC", name).casefold()
-
-    exact, loose = defaultdict(list), defaultdict(list)
-    for number, name in enumerate(names):
-        exact[name].append(number)
-        loose[loosely(name)].append(number)
-    places = (exact[name] or loose[loosely(name)] for name in wanted)
-    return [found[0] if len(found) == 1 else None for found in places]
+    except (ValueError, TypeError, OverflowError, RuntimeError):
+        hint = "; join a list of batches with torch.cat" if isinstance(first, Tensor) else ""
+        raise DataError(f"{what} must be a regular array, with every row of one length{hint}") from None
 
 
 def _from_names(labels: NDArray[Any], names: Sequence[str] | None) -> NDArray[np.float64]:
     distinct, inverse = np.unique(np.char.strip(labels), return_inverse=True)
-    numbers = find_names(distinct.tolist(), names or ())
+    numbers = find_classes(distinct.tolist(), names or ())
     unknown = [name for name, number in zip(distinct.tolist(), numbers, strict=True) if number is None]
     if not unknown:
         return np.array(numbers, np.float64)[inverse]
@@ -151,8 +147,8 @@ def _from_names(labels: NDArray[Any], names: Sequence[str] | None) -> NDArray[np
     raise DataError(f"label {unknown[0][:80]!r} names no single class; the classes begin {list(names[:3])}")
 
 
-def _near(values: Tensor, target: float) -> bool:
-    return bool((values - target).abs().max() < _SUM_TOLERANCE)
+def _near(values: Tensor, target: float, tolerance: float = _SUM_TOLERANCE) -> bool:
+    return bool((values - target).abs().max() < tolerance)
 
 
 def _first_row(mask: Tensor) -> int:

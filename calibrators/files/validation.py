@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import IO, Any, Literal, TypeAlias, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..errors import DataError
 from ..validation_set import UnlabelledSet, ValidationSet
 from .arrays import BARE, Entries, open_entries
 from .atomic import atomic_write
-from .checks import as_label_array, as_logits, as_rows, as_tensor, find_names
-from .csv import LABEL_KEYS
+from .checks import as_label_array, as_logits, as_rows, as_tensor
+from .class_columns import class_columns
+from .csv import NumberColumns
+from .table import LABEL_KEYS
 
 Layout: TypeAlias = Literal["NLC", "LNC", "NCL"]
 Source: TypeAlias = str | PathLike[str] | IO[bytes]
@@ -32,9 +35,9 @@ def read_validation(
     class_names: Sequence[str] | None = None,
     max_bytes: int | None = None,
 ) -> ValidationSet:
-    """Read logits and labels from one file or two. `classes` is the model's count, where a model is at hand.
+    """Read logits and labels from one file or two. `classes` is the model's class count, if it is known.
 
-    A PyTorch file is opened only by path: a stream may come from anyone.
+    A PyTorch file is opened only when it is given by path, because a stream may come from anyone.
     """
     with ExitStack() as stack:
         entries = _open(source, stack, max_bytes)
@@ -43,14 +46,9 @@ def read_validation(
             raise DataError("this is a fitted calibration, not validation logits; upload it to /admin/calibrations")
         if labels is None and BARE in entries:
             raise DataError("the file holds one array; give the labels too, as the part `labels` or with --labels")
-        array = as_tensor(_pick(entries, LOGIT_KEYS, "logits"), "logits")
+        logits = _pick(entries, LOGIT_KEYS, "logits")
         targets = as_label_array(_pick(label_entries, LABEL_KEYS, "labels"))
-        names = class_names or _texts(entries, "classes")
-        if headings := _texts(entries, "columns"):
-            order = {column: None for column in find_names(names, headings) if column is not None}
-            if len(order) == len(names) == len(headings):
-                array = array[:, list(order)]
-            names = names or (headings if targets.dtype.kind == "U" else [])
+        array, names = _as_logit_array(logits, targets, class_names or _texts(entries, "classes"), classes)
         classes = classes or (len(names) if names else None)
         layout = _stated_layout(entries, layout) or _settle_layout(array.shape, targets, classes)
         data = ValidationSet.of(_arranged(array, layout, classes), targets, names)
@@ -65,7 +63,7 @@ def read_unlabelled_set(source: Source, like: UnlabelledSet, layout: Layout | No
     """Read the outputs for other images, which must come from the same model as `like` and have the same form."""
     with ExitStack() as stack:
         entries = _open(source, stack, None)
-        array = as_tensor(_pick(entries, LOGIT_KEYS, "logits"), "logits")
+        array, _ = _as_logit_array(_pick(entries, LOGIT_KEYS, "logits"), None, like.class_names or (), like.classes)
         collected = _collected(entries)
         layout = _stated_layout(entries, None) or layout
     if layout is None and array.ndim == 3:
@@ -86,6 +84,16 @@ def write_collected(path: Path, data: UnlabelledSet) -> None:
     arrays: dict[str, Any] = {name: np.asarray(value) for name, value in named.items() if value is not None}
     with atomic_write(path) as file:
         np.savez(file, **arrays)
+
+
+def _as_logit_array(
+    logits: Any, labels: NDArray[Any] | None, names: Sequence[str], classes: int | None
+) -> tuple[Tensor, Sequence[str]]:
+    """The logits as one array, and the class names, which a CSV file's headings may supply."""
+    if isinstance(logits, NumberColumns):
+        columns, names = class_columns(logits, labels, names, classes or len(names) or None)
+        logits = np.stack([column.values for column in columns], axis=1)
+    return as_tensor(logits, "logits"), names
 
 
 def _collected(entries: Entries) -> dict[str, Any]:
@@ -144,19 +152,19 @@ def _stated_layout(entries: Entries, asked: Layout | None) -> Layout | None:
     return None if chosen is None else layouts[chosen]
 
 
-def _settle_layout(shape: Sequence[int], labels: np.ndarray[Any, Any], classes: int | None) -> Layout | None:
+def _settle_layout(shape: Sequence[int], labels: NDArray[Any], classes: int | None) -> Layout | None:
     if len(shape) != 3:
         return None
     widths = {each: shape[each.index("C")] for each in get_args(Layout) if shape[each.index("N")] == len(labels)}
     if not widths:
         raise DataError(f"there are {len(labels)} labels, and logits shaped {list(shape)} have no such count of rows")
     if classes is None:
-        # With no model at hand the labels tell: an axis that they fill, else one that they fit in.
+        # Prefer an axis with exactly as many classes as the labels use, and then any axis with enough.
         needed = len(set(labels.tolist())) if labels.dtype.kind == "U" else labels.max() + 1
         fitting = [each for each in widths if widths[each] == needed] or [e for e in widths if widths[e] >= needed - 1]
     else:
         fitting = [each for each in widths if widths[each] == classes]
-    # Where nothing fits, any order leads to the error that names the class count.
+    # If no order fits, take any one: the caller then reports that the class count is wrong.
     return _only(fitting or list(widths)[:1], shape)
 
 

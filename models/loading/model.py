@@ -29,12 +29,18 @@ class Model:
     """Other names that a class's folder may have."""
     folder: Path | None = None
 
+    @property
+    def has_label_names(self) -> bool:
+        return self.labels != numbered(len(self.labels))
+
     def fingerprint(self, added_dropout: float | None = None) -> str:
         """A digest of what decides the logits' distribution. Names, file formats and the seed play no part.
 
         Stored calibrations are tied to it, so its recipe is part of the stored format.
         """
-        digest = hashlib.sha256(json.dumps([asdict(self.preprocessing), added_dropout], sort_keys=True).encode())
+        later = (("crop_rounding", "even"), ("channel_order", "RGB"))
+        settings = dict(item for item in asdict(self.preprocessing).items() if item not in later)
+        digest = hashlib.sha256(json.dumps([settings, added_dropout], sort_keys=True).encode())
         for name, tensor in sorted(self.network.state_dict().items()):
             if tensor.is_floating_point():
                 digest.update(name.encode())

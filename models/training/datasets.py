@@ -11,7 +11,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import ModelError
-from ..images.folders import find_classes, read_image
+from ..images.folders import class_folder, find_images
+from ..images.pixels import to_pixels
 from ..images.preprocessing import Pixels, Preprocessing
 
 CIFAR100 = "torchvision/cifar100"
@@ -36,11 +37,12 @@ def load_training_set(source: str, size: int) -> TrainingSet:
         except (OSError, RuntimeError) as error:
             raise ModelError(f"could not download CIFAR-100 ({error}); give a folder of class folders") from None
         return _gather((preprocessing(image) for image, _ in cifar), cifar.targets, cifar.classes, preprocessing)
-    found = find_classes(Path(source))
-    if len(found.classes) < 2:
+    folders = {file: name for file in find_images(Path(source)) if (name := class_folder(file, Path(source)))}
+    classes = {name: index for index, name in enumerate(sorted(set(folders.values())))}
+    if len(classes) < 2:
         raise ModelError(f"{source} needs images in two or more class folders, as in {Path(source, 'CLASS', 'a.png')}")
-    images = (read_image(file, preprocessing) for file in found.files)
-    return _gather(images, found.targets, found.classes, preprocessing)
+    images = (to_pixels(file, preprocessing) for file in folders)
+    return _gather(images, [classes[name] for name in folders.values()], list(classes), preprocessing)
 
 
 def _gather(

@@ -1,42 +1,67 @@
-"""Image files as batches of pixels, for the commands that run the sampler."""
+"""Read image files in batches, for the commands that run a model on them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from ...models.images.folders import read_image
-from ...models.images.preprocessing import Pixels
+from ...models.errors import ImageError
+from ...models.images.pixels import to_pixels
+from ...models.images.preprocessing import Pixels, Preprocessing
+from ...models.loading.model import load_model
 from ...models.sampling.sampler import Sampler
+from ..errors import SetupError
 from ..settings import SamplerSettings
-from ..wiring import build_sampler
 
 _BATCH = 64
-# Below these many images, preparing the next faster engine takes longer than it saves.
-_WORTH_A_PLAN, _WORTH_CONVERTING = 5, 200
+
+
+class Batch(NamedTuple):
+    files: list[Path]
+    errors: list[str | None]
+    """For each file, why it could not be read, or None if it was read."""
+    pixels: Pixels
+    """uint8 [N, H, W, channels], for the files that were read. N may be 0."""
 
 
 def sampler_for(count: int, settings: SamplerSettings) -> Sampler:
-    if settings.engine == "auto" and count < _WORTH_CONVERTING:
-        settings = settings.model_copy(update={"engine": "plain" if count < _WORTH_A_PLAN else "eager"})
-    return build_sampler(settings)
+    if settings.model == "none":
+        raise SetupError("this command needs a model; --model none is for `serve`")
+    return Sampler(load_model(settings.model), settings, count)
 
 
 def batches(files: Sequence[Path], sampler: Sampler) -> Iterator[Pixels]:
-    """The next batch is decoded while the caller works on this one."""
-    preprocessing = sampler.model.preprocessing
-    with (
-        ThreadPoolExecutor(sampler.threads) as pool,
-        tqdm(total=len(files), unit="image", disable=None, delay=1) as bar,
-    ):
+    for batch in read_batches(files, len(files), sampler.model.preprocessing, sampler.threads):
+        if error := next(filter(None, batch.errors), None):
+            raise ImageError(error)
+        yield batch.pixels
 
-        def start(first: int) -> Iterator[Pixels]:
-            return pool.map(lambda file: read_image(file, preprocessing), files[first : first + _BATCH])
 
-        upcoming = start(0)
-        for first in range(0, len(files), _BATCH):
-            pixels, upcoming = np.stack(list(upcoming)), start(first + _BATCH)
-            yield pixels
-            bar.update(len(pixels))
+def read_batches(files: Iterable[Path], count: int, preprocessing: Preprocessing, threads: int) -> Iterator[Batch]:
+    """Show progress through `count` files. The next batch is decoded while the caller works on this one."""
+    remaining = iter(files)
+
+    def read(file: Path) -> Pixels | str:
+        try:
+            return to_pixels(file, preprocessing)
+        except ImageError as error:
+            return str(error)
+
+    with ThreadPoolExecutor(threads) as pool, tqdm(total=count, unit="image", disable=None, delay=1) as bar:
+
+        def start() -> tuple[list[Path], Iterator[Pixels | str]]:
+            names = list(islice(remaining, _BATCH))
+            return names, pool.map(read, names)
+
+        names, decoding = start()
+        while names:
+            results, upcoming = list(decoding), start()
+            images = [each for each in results if not isinstance(each, str)]
+            errors = [each if isinstance(each, str) else None for each in results]
+            yield Batch(names, errors, np.array(images, np.uint8).reshape(-1, *preprocessing.shape))
+            bar.update(len(names))
+            names, decoding = upcoming

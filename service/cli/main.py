@@ -3,9 +3,10 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -54,27 +55,36 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("images", nargs="+", type=Path, metavar="IMAGE", help="image files, or folders of them")
     predict.add_argument("--approach", type=int, choices=(1, 2, 3), help="(default: 3)")
     predict.add_argument("--top-k", type=_positive, default=5, help="classes to list (default: 5)")
-    predict.add_argument("--json", action="store_true", help="print the service's answer")
+    formats = predict.add_mutually_exclusive_group()
+    formats.add_argument("--json", action="store_true", help="print the service's answer, with each file's name")
+    formats.add_argument("--csv", type=Path, metavar="FILE", help="write a row for each image")
     _add_settings(predict, PredictSettings)
 
-    collect = command("collect", "sample the logits of a folder of images, to fit or evaluate on")
-    collect.add_argument("folder", type=Path, metavar="IMAGE_FOLDER", help="one folder a class, named as its label")
+    collect = command("collect", "run the model on a set of images, and save what `fit` and `evaluate` need")
+    _add_image_set(collect)
     collect.add_argument("-o", "--output", type=Path, required=True, metavar="FILE.npz")
-    collect.add_argument("--unlabelled", action="store_true", help="ignore folder names, as for OOD images")
-    _add_settings(collect, SamplerSettings)
+    collect.add_argument("--unlabelled", action="store_true", help="ignore the classes, as for foreign images")
 
-    fit = command("fit", "fit a calibration to validation logits")
-    _add_validation_file(fit)
+    fit = command("fit", "fit a calibration to validation logits or to a folder of images")
+    _add_validation_set(fit)
     fit.add_argument("--method", choices=_METHODS, default="sp-ts", help="(default: sp-ts)")
+    fit.add_argument("--per-class", action="store_true", help="also fit terms for each class, which can change labels")
     fit.add_argument("--approaches", metavar="1,2,3", help="(default: all that the data allow)")
     fit.add_argument("-o", "--output", type=Path, metavar="FILE.json", help="save the calibration")
 
     evaluate = command("evaluate", "compare every method and approach over seeded splits")
-    _add_validation_file(evaluate)
-    evaluate.add_argument("--ood", action="append", default=[], metavar="NAME=FILE", help="OOD logits; may repeat")
+    _add_validation_set(evaluate)
+    evaluate.add_argument(
+        "--ood", action="append", default=[], metavar="NAME=PATH", help="foreign images or their logits; may repeat"
+    )
     evaluate.add_argument("--method", action="append", choices=_METHODS, help="may repeat (default: all)")
     evaluate.add_argument("--splits", type=_positive, default=20, help="(default: 20)")
     evaluate.add_argument("--report", type=Path, metavar="FILE.html", help="write a self-contained report")
+
+    quantize = command("quantize", "make an int8 model, with its own calibration")
+    _add_image_set(quantize)
+    quantize.add_argument("-o", "--output", type=Path, required=True, metavar="MODEL_FOLDER")
+    quantize.add_argument("--json", action="store_true", help="print JSON in place of a table")
 
     train = command("train", "train a dropout network; run it again to resume")
     train.add_argument("source", metavar="IMAGE_FOLDER", help="one folder a class, or torchvision/cifar100")
@@ -93,27 +103,51 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_settings(parser: argparse.ArgumentParser, kind: type[SamplerSettings]) -> None:
+    """Give each setting a flag. pydantic-settings can do this too, but it would also give flags to the secrets."""
     parser.set_defaults(settings=kind)
     group = parser.add_argument_group("settings", "Each is also a variable: --no-dropout is CALIBSERVE_NO_DROPOUT.")
     for name, field in kind.model_fields.items():
         if field.description is None:
             continue
+        add = partial(group.add_argument, _flag(name), default=argparse.SUPPRESS)
         if field.annotation is bool:
-            group.add_argument(_flag(name), action="store_true", default=argparse.SUPPRESS, help=field.description)
+            add(action="store_true", help=field.description)
             continue
         choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else None
-        default = "" if field.default is None else f" (default: {field.default})"
-        group.add_argument(_flag(name), choices=choices, default=argparse.SUPPRESS, help=field.description + default)
+        default = f" (default: {field.default})" if field.default or field.default == 0 else ""
+        add(action=_OneModel if name == "model" else "store", choices=choices, help=field.description + default)
 
 
-def _add_validation_file(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help=".npz, safetensors, JSON, CSV, .npy or .pt")
-    parser.add_argument("--labels", type=Path, metavar="FILE", help="the labels, where FILE holds only logits")
-    parser.add_argument("--class-names", type=Path, metavar="FILE", help="one name a line, where labels are names")
+class _OneModel(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, value: Any, _: str | None = None) -> None:
+        if hasattr(namespace, self.dest):
+            parser.error("--model is given twice; one process runs one model, so start a process for each")
+        setattr(namespace, self.dest, value)
+
+
+def _add_image_set(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder",
+        type=Path,
+        metavar="IMAGES",
+        help="a folder of class folders, or a CSV of paths and labels",
+    )
+    _add_settings(parser, SamplerSettings)
+
+
+def _add_validation_set(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        type=Path,
+        metavar="DATA",
+        help="logits and labels (.npz, safetensors, JSON, CSV, .npy or .pt), or a folder of class folders",
+    )
+    parser.add_argument("--labels", type=Path, metavar="FILE", help="the labels, if DATA holds only logits")
+    parser.add_argument("--class-names", type=Path, metavar="FILE", help="the classes in order, one name a line")
     parser.add_argument("--layout", choices=("NLC", "LNC", "NCL"), help="axis order: N rows, L passes, C classes")
     parser.add_argument("--shift", action="store_true", help="also learn the shift of the paper's section 3.4.2")
-    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:INDEX")
     parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    _add_settings(parser, SamplerSettings)
 
 
 def _flag(name: str) -> str:

@@ -8,12 +8,11 @@ from safetensors.torch import load_file, save_file
 
 from calibserve.models.errors import ModelError
 from calibserve.models.images.decoding import open_image
-from calibserve.models.images.folders import find_classes, match_classes
 from calibserve.models.images.preprocessing import Normalise
 from calibserve.models.loading.model import load_model
 from calibserve.models.sampling.options import SamplerOptions
 from calibserve.models.sampling.sampler import Sampler
-from support.data import CLASSES, TINY, encoded, picture, write_class_folders, write_model
+from support.data import CLASSES, TINY, encoded, picture, write_model
 from support.server import COMMAND
 
 
@@ -133,20 +132,4 @@ def test_a_hub_model_brings_timms_preprocessing_and_labels(tmp_path):
             torch.tensor(model.preprocessing(open_image(encoded(picture(size=size)))))[None]
         )
         assert (ours[0] - transform(picture(size=size))).abs().max() < 1e-5
-    found = find_classes(write_class_folders(tmp_path, ["goldfish", "n01440764"], 1))
-    assert match_classes(found, model.labels, model.aliases) == [1, 0]
     assert Sampler(model, SamplerOptions(add_dropout="head:0.2", device="cpu")).plain_because is None
-
-
-def test_folders_match_labels_by_name_and_clutter_is_skipped(tmp_path):
-    write_class_folders(tmp_path, ["Sea_Lion", "e\u0301meu", ".ipynb_checkpoints", "__MACOSX"], 1)
-    for name in (".DS_Store", "._0.png", "Thumbs.db", "notes.txt"):
-        (tmp_path / "Sea_Lion" / name).write_text("clutter")
-    picture().save(tmp_path / "Sea_Lion" / "B.JPG")
-    found = find_classes(tmp_path)
-    assert [file.name for file in found.files] == ["0.png", "B.JPG", "0.png"]
-    assert match_classes(found, ["émeu", "cat", "sea lion"], {}) == [2, 2, 0]
-    assert match_classes(found, ["0", "1"], {}) == [0, 0, 1]
-    assert match_classes(found, ["cat", "dog"], {}) is None
-    with pytest.raises(ModelError, match="Sea_Lion"):
-        match_classes(found, ["émeu", "cat"], {})
