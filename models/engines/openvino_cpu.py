@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from ..sampling.graph_rewrites import pool_spatial_means
 from ..sampling.graph_split import Plan
 from ..sampling.masks import Masks
 from ..sampling.samples import Samples, join_images, join_passes
@@ -20,7 +21,6 @@ from .staged import eager
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 import openvino
-from openvino.frontend import FrontEndManager
 from openvino.frontend.pytorch.fx_decoder import TorchFXPythonDecoder
 
 Graph = Callable[..., Sequence[Tensor]]
@@ -73,10 +73,10 @@ class _OneGraph:
 def _compile(graph: Graph, examples: Sequence[Tensor], threads: int, bfloat16: bool) -> Graph:
     """The compiled graph takes tensors of the examples' shapes, and releases the GIL while it runs."""
     # Tracing the graph again fixes every size, and leaves only the operators that OpenVINO's converter reads.
-    decoder = TorchFXPythonDecoder(make_fx(graph, pre_dispatch=True)(*examples))
-    converter = FrontEndManager().load_by_framework("pytorch")
-    model = converter.convert(converter.load(decoder))
-    model.reshape({index: list(example.shape) for index, example in enumerate(examples)})
+    traced = make_fx(graph, pre_dispatch=True)(*examples)
+    pool_spatial_means(traced)
+    decoder = TorchFXPythonDecoder(traced)
+    model = openvino.convert_model(decoder, input=[list(example.shape) for example in examples])
     settings = {
         "INFERENCE_PRECISION_HINT": "bf16" if bfloat16 else "f32",  # Left unstated, it would be OpenVINO's choice.
         "INFERENCE_NUM_THREADS": threads,

@@ -51,6 +51,20 @@ def free_layout(module: GraphModule) -> None:
             module.graph.erase_node(node)
 
 
+def pool_spatial_means(module: GraphModule) -> None:
+    """Write each mean over a whole feature map as average pooling, which OpenVINO runs several times faster."""
+    graph = module.graph
+    for node in [node for node in graph.nodes if node.target in (aten.mean.dim, aten.adaptive_avg_pool2d.default)]:
+        x = node.all_input_nodes[0]
+        given, wanted = x.meta["val"].shape, node.meta["val"].shape
+        is_spatial = node.target is not aten.mean.dim or {axis % 4 for axis in node.args[1] or ()} == {2, 3}
+        if len(given) == 4 and is_spatial and wanted.numel() == given[:2].numel():
+            with graph.inserting_before(node):
+                pooled = graph.call_function(aten.avg_pool2d.default, (x, list(given[2:])))
+            node.target, node.args, node.kwargs = aten.reshape.default, (pooled, list(wanted)), {}
+    module.recompile()
+
+
 def fuse_for_cudnn(module: GraphModule) -> None:
     """Run a convolution, its bias, any residual sum and its ReLU as one cuDNN kernel, which saves trips to memory."""
     graph = module.graph
