@@ -1,15 +1,18 @@
 """Recalibrate Monte Carlo dropout logits with the homogenizing maps of Qian, Liang and Adams (JMLR 26, 2025)."""
 
 from .approaches import Approach
-from .calibration import Calibration, Prediction, fit, fit_map
+from .calibration import Calibration
 from .errors import DataError
 from .evaluation.protocol import evaluate
 from .files.validation import read_validation
+from .fitting.calibrate import fit, fit_map
 from .fitting.fitter import METHODS
 from .fitting.holdout import run_trial
 from .maps import Shifted, Softplus, Spline, Temperature
+from .prediction import Policy, Prediction
 from .quality import auroc, fpr_at_95_tpr, measure
-from .scores import entropy, is_more_homogenous, recalibrate
+from .recalibration import recalibrate
+from .scores import entropy, is_more_homogenous
 from .validation_set import ValidationSet
 
 __all__ = [
@@ -17,6 +20,7 @@ __all__ = [
     "Approach",
     "Calibration",
     "DataError",
+    "Policy",
     "Prediction",
     "Shifted",
     "Softplus",

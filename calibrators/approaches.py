@@ -1,18 +1,14 @@
-"""The paper's three ways to put a map g through L dropout passes z₁ … z_L.
+"""The paper's three ways to combine a map g with the logits z₁ … z_L of L dropout passes.
 
-Each picks the logits x that g acts on. The probabilities are then the mean over passes of softmax(g(x)), or, where the
-passes are moved along with x, of softmax(z_l − x + g(x)).
+Each approach chooses the logits x that the map acts on. The probabilities are then the mean over the passes of
+softmax(g(x)), or under approach 2 of softmax(z_l − x + g(x)).
 """
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Generic
 
-import torch
-from torch import Tensor
-
-# Below this a float32 softmax has begun to underflow, and its logarithm must be taken the slow, exact way.
-SMALLEST_SAFE_PROBABILITY = 1e-30
+from .backend import A, namespace
 
 
 class Approach(IntEnum):
@@ -21,41 +17,23 @@ class Approach(IntEnum):
     EQUIVALENT_LOGIT = 3
 
 
-class Operand(NamedTuple):
-    x: Tensor
-    """What the map acts on: [N, L, C] or [N, 1, C]."""
-    moved: Tensor | None = None
-    """The passes that move along with x."""
+@dataclass(frozen=True)
+class Operand(Generic[A]):
+    x: A
+    """The logits that the map acts on: [N, L, C] or [N, 1, C]."""
+    moved: A | None = None
+    """Under approach 2, the passes [N, L, C]. Each is moved by as much as the map moves x."""
 
-    def recalibrated(self, g: Tensor) -> Tensor:
+    def recalibrated(self, g: A) -> A:
         """The logits of the recalibrated passes, given g(x)."""
         return g if self.moved is None else self.moved + (g - self.x)
 
 
-def direct(logits: Tensor) -> Operand:
+def operand_of(logits: A, approach: Approach) -> Operand[A]:
+    """For approaches 1 and 2, give the passes. For approach 3, give the log of their mean softmax, as one pass."""
+    xp = namespace(logits)
+    if approach is Approach.EQUIVALENT_LOGIT:
+        return Operand(logits - xp.mean(logits, axis=-1, keepdims=True))
+    if approach is Approach.LOCATION_SHIFT and logits.shape[1] > 1:
+        return Operand(xp.mean(logits, axis=1, keepdims=True), logits)
     return Operand(logits)
-
-
-def location_shift(logits: Tensor) -> Operand:
-    if logits.shape[1] == 1:
-        return Operand(logits)
-    return Operand(logits.mean(1, keepdim=True), logits)
-
-
-def equivalent_logit(logits: Tensor) -> Operand:
-    h = logits if logits.shape[1] == 1 else _log_mean_softmax(logits)
-    return Operand(h - h.mean(-1, keepdim=True))
-
-
-OPERANDS: dict[Approach, Callable[[Tensor], Operand]] = {
-    Approach.DIRECT: direct,
-    Approach.LOCATION_SHIFT: location_shift,
-    Approach.EQUIVALENT_LOGIT: equivalent_logit,
-}
-
-
-def _log_mean_softmax(logits: Tensor) -> Tensor:
-    """Up to a constant. The quick way halves the work on a CPU; on a GPU, asking whether it is safe costs more."""
-    if logits.is_cpu and (total := logits.softmax(-1).sum(1, keepdim=True)).min() > SMALLEST_SAFE_PROBABILITY:
-        return total.log_()
-    return torch.logsumexp(logits.log_softmax(-1), 1, keepdim=True)

@@ -1,4 +1,4 @@
-"""A fitted calibration: a map for each approach, what it was fitted for, and where validation rows scored."""
+"""A fitted calibration: what it holds, how it answers, and how it is saved."""
 
 import codecs
 from collections.abc import Iterable
@@ -6,47 +6,46 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar, overload
+from typing import Annotated, Any, Literal, Self, overload
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 from torch import Tensor
 
 from .approaches import Approach
+from .backend import to_numpy
+from .chunks import in_chunks
+from .corrections import Correction
 from .errors import DataError, describe_problems
 from .files.atomic import atomic_write
-from .files.checks import Array, Logits, as_logits
-from .fitting.fitter import Fitter, Method
-from .maps import IDENTITY, Map, Shifted
+from .files.checks import Array, Logits, as_logits, as_rows
+from .fitting.fitter import MapMethod, Method
+from .guarantees import AcceptRule, Guarantees
+from .maps import IDENTITY, Map
+from .novelty import Novelty
+from .prediction import DEFAULT_POLICY
+from .prediction import Policy as Policy
+from .prediction import Prediction as Prediction
+from .profile import Profile
 from .quality import Figures
-from .scores import recalibrate
+from .recalibration import Recalibration
+from .scores import average, probabilities_and_scores
 from .validation_set import ValidationSet
 
-A = TypeVar("A")
+# This many of the validation rows' scores are kept, evenly spaced by rank, so a percentile is exact to 0.001.
+REFERENCE_POINTS = 1000
+_Quantiles = Annotated[tuple[FiniteFloat, ...], Field(min_length=1, max_length=REFERENCE_POINTS)]
+# A score this close to a reference ties with it. The same row can round differently in a fit and when it is served.
+_ROUNDING = 1e-13
 
-# So many of the validation rows' scores are kept, evenly by rank: a percentile is then exact to 0.001.
-_REFERENCE_POINTS = 1000
-_Quantiles = Annotated[tuple[FiniteFloat, ...], Field(min_length=1, max_length=_REFERENCE_POINTS)]
-
-
-@dataclass(frozen=True)
-class Prediction(Generic[A]):
-    """float64, one entry a row. A percentile is the share of validation rows that scored lower."""
-
-    probabilities: A
-    entropy: A
-    variation_ratio: A
-    mutual_information: A
-    entropy_percentile: A | None = None
-    variation_ratio_percentile: A | None = None
-    mutual_information_percentile: A | None = None
+_FORMAT_1_FIELDS = {"maps", "classes", "passes", "rows", "normalised", "fingerprint", "data_digest", "held_out"}
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Figures on rows that a trial fit did not see, with no calibration and with that fit."""
+    """Figures on rows that a trial fit did not see: before any calibration, and after that fit."""
 
     rows: int
     before: Figures
@@ -56,57 +55,117 @@ class HeldOut:
 class Calibration(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    format: Literal[1] = 1
+    format: Annotated[Literal[1, 2], AfterValidator(lambda _: 2)] = 2
+    """Format 2 only adds fields, so a file of format 1 loads as format 2 with those fields empty."""
     method: Method | Literal["none"]
+    chosen: MapMethod | None = None
+    """The method of the maps, where `auto` chose it."""
     maps: Annotated[dict[Approach, Map], Field(min_length=1)]
+    corrections: dict[Approach, tuple[Correction, ...]] = Field(default={}, repr=False)
     classes: Annotated[int, Field(ge=2, lt=2**31)] | None = None
     passes: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     rows: Annotated[int, Field(ge=0, lt=2**31)] = 0
     normalised: bool = False
     """Whether it was fitted on log-probabilities."""
     fingerprint: str | None = None
+    dropout_digest: str | None = None
     data_digest: str | None = None
     held_out: dict[Approach, HeldOut] = {}
+    per_class_gain: FiniteFloat | None = None
+    """How much per-class terms would have lowered the held-out NLL, where that is a lot."""
     references: dict[Approach, tuple[_Quantiles, _Quantiles, _Quantiles]] = Field(default={}, repr=False)
     """Sorted scores of the validation rows, in the order of `SCORES`."""
+    novelty: Novelty | None = Field(default=None, repr=False)
+    profile: Profile | None = Field(default=None, repr=False)
+    guarantees: Guarantees | None = Field(default=None, repr=False)
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
         if self.method != "none" and (None in (self.classes, self.passes) or set(self.references) != set(self.maps)):
             raise ValueError("a fitted calibration needs classes, passes, and references for each of its maps")
-        if any(isinstance(map_, Shifted) and len(map_.w) != self.classes for map_ in self.maps.values()):
-            raise ValueError("a shift needs one weight a class")
+        if (self.method == "auto") != (self.chosen is not None):
+            raise ValueError("method auto, and no other, needs the method that it chose")
         for scores in self.references.values():
             if any(len(each) != len(scores[0]) or list(each) != sorted(each) for each in scores):
                 raise ValueError("references must be sorted, and of one length")
+        recalibrations = list(map(self.recalibration, self.maps))
+        if self.guarantees:
+            recalibrations.append(self.guarantees.scorer)
+            if not self.novelty or not set(self.guarantees.right) == set(self.guarantees.set_sizes) == set(self.maps):
+                raise ValueError("guarantees need a novelty detector, and their figures for each map")
+        counts = [count for each in recalibrations for count in each.class_counts]
+        if set(counts) - {self.classes} or (self.novelty and self.novelty.classes != self.classes):
+            raise ValueError("a shift, per-class terms or the novelty detector is for another number of classes")
         return self
 
     @overload
-    def predict(self, logits: Tensor, approach: int | None = None) -> Prediction[Tensor]: ...
+    def predict(
+        self, logits: Tensor, approach: int | None = None, *, features: Array | None = None, **policy: float
+    ) -> Prediction[Tensor]: ...
     @overload
-    def predict(self, logits: ArrayLike, approach: int | None = None) -> Prediction[NDArray[np.float64]]: ...
-    def predict(self, logits: Array, approach: int | None = None) -> Prediction[Any]:
-        """Recalibrate logits [N, L, C] or [N, C]. Tensors give tensors on their device; all else gives NumPy arrays."""
-        checked, chosen = as_logits(logits), self.choose(approach)
-        self.check(checked, chosen)
-        probabilities, scores = self.apply(checked.values, chosen)
-        if isinstance(logits, Tensor):
-            return Prediction(probabilities, *scores)
-        return Prediction(probabilities.numpy(), *scores.numpy())
+    def predict(
+        self, logits: ArrayLike, approach: int | None = None, *, features: Array | None = None, **policy: float
+    ) -> Prediction[NDArray[Any]]: ...
+    def predict(
+        self, logits: Array, approach: int | None = None, *, features: Array | None = None, **policy: float
+    ) -> Prediction[Any]:
+        """Recalibrate logits [N, L, C] or [N, C]. Other keywords set `max_error`, `coverage` and `ood_percentile`.
 
-    def apply(self, logits: Tensor, approach: Approach) -> tuple[Tensor, Tensor]:
-        """For logits known to suit: probabilities [N, C], and [3, N] scores, or [6, N] with their percentiles."""
-        probabilities, scores = recalibrate(logits, self.maps[approach], approach)
+        Tensors give tensors on the same device, and anything else gives NumPy arrays.
+        """
+        checked = as_logits(logits)
+        self.check(checked, self.choose(approach))
+        activations = None if features is None else to_numpy(as_rows(features, "features"))
+        if activations is not None and len(activations) != len(checked.values):
+            raise DataError(f"there are {len(activations)} rows of features for {len(checked.values)} rows of logits")
+        prediction = self.apply(to_numpy(checked.values), activations, Policy(approach, **policy))
+        if not isinstance(logits, Tensor):
+            return prediction
+        given = {name: values for name, values in vars(prediction).items() if values is not None}
+        return Prediction(**{name: torch.as_tensor(values, device=logits.device) for name, values in given.items()})
+
+    def apply(
+        self, logits: NDArray[Any], features: NDArray[Any] | None = None, policy: Policy = DEFAULT_POLICY
+    ) -> Prediction[NDArray[Any]]:
+        """Like `predict`, with no checks: for NumPy logits [N, L, C] that are known to suit this calibration."""
+        if isinstance(features, Approach):  # The earlier signature, until the service has moved to this one.
+            given = vars(self.apply(logits.cpu().numpy(), None, Policy(features)))
+            columns = [each for each in list(given.values())[:7] if each is not None]
+            return torch.from_numpy(columns[0]), torch.from_numpy(np.stack(columns[1:]))
+        approach = self.choose(policy.approach)
+        recalibration, guarantees = self.recalibration(approach), self.guarantees
+        rule = self.accept_rule(approach, policy, has_features=features is not None)
+
+        def answer(rows: slice) -> tuple[NDArray[Any], ...]:
+            raw = average(logits[rows])
+            scored = *probabilities_and_scores(recalibration(logits[rows], raw)), probabilities_and_scores(raw)[1]
+            if guarantees is None:
+                return scored
+            by_scorer = guarantees.scorer(logits[rows], raw).log_probabilities
+            return *scored, *guarantees.decide(by_scorer, scored[0], rule, policy.coverage)
+
+        probabilities, entropy, variation_ratio, mutual_information, raw_entropy, *decisions = in_chunks(answer, logits)
+        scores = entropy, variation_ratio, mutual_information
         if approach not in self.references:
-            return probabilities, scores
-        if (approach, scores.device) not in self._tables:
-            self._tables[approach, scores.device] = scores.new_tensor(self.references[approach])
-        table = self._tables[approach, scores.device]
-        lower = torch.searchsorted(table, scores).double()
-        return probabilities, torch.cat([scores, lower / table.shape[1]])
+            return Prediction(probabilities, *scores)
+        tables = self._reference_tables[approach]
+        ranks = [table.searchsorted(score) / len(table) for table, score in zip(tables, scores, strict=True)]
+        novelty = self.novelty.percentile(logits, features, raw_entropy) if self.novelty else None
+        flagged = (ranks[0] if novelty is None else novelty) > policy.ood_percentile
+        accepted, sets = (decisions[0] & ~flagged, decisions[1]) if decisions else (None, None)
+        return Prediction(probabilities, *scores, ranks[0], ranks[1], ranks[2], novelty, flagged, accepted, sets)
+
+    def recalibration(self, approach: Approach) -> Recalibration:
+        return Recalibration(approach, self.maps[approach], self.corrections.get(approach, ()), self.method == "auto")
+
+    def accept_rule(self, approach: Approach, policy: Policy, has_features: bool = True) -> AcceptRule:
+        """The bound depends on which detector flags the images, and the feature detector needs their features."""
+        by_features = has_features and self.novelty is not None and self.novelty.kind == "features"
+        feature_rows = self.novelty.reference_rows if by_features and self.novelty else None
+        return AcceptRule(approach, policy.max_error, policy.ood_percentile, feature_rows)
 
     def choose(self, approach: int | None) -> Approach:
-        """The approach asked for, if it was fitted. The default is 3, or else the highest that was."""
+        """The approach asked for, if it was fitted. The default is the highest that was."""
         if approach is None:
             return max(self.maps)
         if approach not in self.maps:
@@ -128,6 +187,11 @@ class Calibration(BaseModel):
                 f"{forms[self.normalised]} that it was fitted on; send those, or use approach 3"
             )
 
+    def as_format_1(self) -> str:
+        """The nearest JSON that a release which reads only format 1 can serve: the maps, with no corrections."""
+        older = self.model_copy(update={"format": 1, "method": self.chosen or self.method})
+        return older.model_dump_json(include={"format", "method", "references", *_FORMAT_1_FIELDS})
+
     def save(self, path: str | PathLike[str]) -> None:
         with atomic_write(path) as file:
             file.write(self.model_dump_json().encode() + b"\n")
@@ -145,50 +209,14 @@ class Calibration(BaseModel):
             raise DataError(f"not a calibration that `calibserve fit -o` wrote: {problems}") from None
 
     @cached_property
-    def _tables(self) -> dict[tuple[Approach, torch.device], Tensor]:
-        return {}
+    def _reference_tables(self) -> dict[Approach, NDArray[np.float64]]:
+        return {approach: np.array(scores) + _ROUNDING for approach, scores in self.references.items()}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Calibration) and self.model_dump() == other.model_dump()
 
 
 UNCALIBRATED = Calibration(method="none", maps=dict.fromkeys(Approach, IDENTITY))
-
-
-def fit(
-    logits: Array,
-    labels: Array,
-    method: Method = "sp-ts",
-    approaches: Iterable[int] | None = None,
-    *,
-    shift: bool = False,
-) -> Calibration:
-    """Fit to logits [N, L, C] or [N, C], on the device that they are on, under every approach that they allow."""
-    return calibrate(ValidationSet.of(logits, labels), method, approaches, shift=shift)
-
-
-def fit_map(logits: Array, labels: Array, method: Method = "sp-ts", approach: int = 3, *, shift: bool = False) -> Map:
-    """The map alone, without the pass over the data that percentiles need."""
-    data = ValidationSet.of(logits, labels)
-    (chosen,) = allowed_approaches(data, method, [approach])
-    return Fitter(data.logits, data.labels).fit(method, chosen, shift)
-
-
-def calibrate(
-    data: ValidationSet, method: Method = "sp-ts", approaches: Iterable[int] | None = None, *, shift: bool = False
-) -> Calibration:
-    fitter = Fitter(data.logits, data.labels)
-    maps = {approach: fitter.fit(method, approach, shift) for approach in allowed_approaches(data, method, approaches)}
-    return Calibration(
-        method=method,
-        maps=maps,
-        classes=data.classes,
-        passes=data.passes,
-        rows=len(data),
-        normalised=data.normalised,
-        fingerprint=data.fingerprint,
-        references={each: _quantiles(recalibrate(data.logits, maps[each], each).scores) for each in maps},
-    )
 
 
 def allowed_approaches(data: ValidationSet, method: str, asked: Iterable[int] | None) -> list[Approach]:
@@ -220,10 +248,3 @@ def check_shape(passes: int, classes: int, its_passes: int | None, its_classes: 
             f"wrong for an average of passes, and the reverse. Make matching logits with `calibserve collect`; "
             f"`--no-dropout` makes it, and the service, run a single pass"
         )
-
-
-def _quantiles(scores: Tensor) -> Any:
-    rows = scores.shape[1]
-    points = min(rows, _REFERENCE_POINTS)
-    ranks = ((torch.arange(points, dtype=torch.float64) + 0.5) * rows / points).long()
-    return scores.cpu().sort().values[:, ranks].tolist()

@@ -1,33 +1,41 @@
-"""Work through a stack of logits a few rows at a time, so that memory stays bounded and in cache."""
+"""Work through an array a few rows at a time, so that temporary arrays stay small enough for the processor's cache."""
 
+import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .backend import A, namespace
 from .cores import side_by_side
 
-# glibc returns freed memory to the kernel once it exceeds twice the largest block (up to 32 MiB) that it has seen
-# freed, and every chunk would then fault its temporaries back in, at up to four times the cost. So show it one.
+# glibc returns freed memory to the kernel once it exceeds twice the largest block (up to 32 MiB) that was ever freed.
+# Every chunk would then have to fault its temporary arrays back in, which is up to four times slower. Freeing one large
+# block now raises that limit.
 torch.empty(30 * 2**20, dtype=torch.uint8)
 
 
-def in_chunks(work: Callable[[slice], Sequence[Tensor]], logits: Tensor) -> Sequence[Tensor]:
-    """Join what `work` gives for each chunk of rows, writing into place: kept pieces would fragment the heap."""
-    size = chunk_rows(logits)
-    first = work(slice(0, size))
-    if size >= len(logits):
-        return first
-    joined = [part.new_empty(len(logits), *part.shape[1:]) for part in first]
+def in_chunks(work: Callable[[slice], Sequence[A]], array: A) -> Sequence[A]:
+    """Call `work` for each chunk of the array's rows, and join the arrays that it returns.
 
-    @torch.inference_mode()  # The caller may be in it, and other threads could then not write to `joined`.
+    Results are copied into place at once, because keeping the pieces would fragment the heap.
+    """
+    size = chunk_rows(array)
+    first: Sequence[Any] = work(slice(0, size))
+    if size >= len(array):
+        return first
+    xp = namespace(array)
+    joined: list[Any] = [xp.empty((len(array), *each.shape[1:]), dtype=each.dtype, device=each.device) for each in first]
+
+    @torch.inference_mode()  # If the caller is in inference mode, other threads can write to `joined` only in it too.
     def fill(start: int) -> None:
         rows = slice(start, start + size)
         for whole, part in zip(joined, work(rows) if start else first, strict=True):
             whole[rows] = part
 
-    starts = range(0, len(logits), size)
-    if logits.is_cpu and len(starts) > 2 * torch.get_num_threads() > 2:
+    starts = range(0, len(array), size)
+    if _is_on_cpu(array) and len(starts) > 2 * torch.get_num_threads() > 2:
         side_by_side(fill, starts)
     else:
         for start in starts:
@@ -35,8 +43,12 @@ def in_chunks(work: Callable[[slice], Sequence[Tensor]], logits: Tensor) -> Sequ
     return joined
 
 
-def chunk_rows(logits: Tensor) -> int:
-    """How many rows to work on at once: on a CPU, few enough that the temporaries stay in cache."""
-    if logits.numel() <= 2**20:  # Splitting so few would cost more in calls than it saves in cache misses.
-        return max(1, len(logits))
-    return max(1, (2**18 if logits.is_cpu else 2**26) // (logits.shape[1] * logits.shape[2]))
+def chunk_rows(array: A) -> int:
+    """How many rows to work on at once."""
+    if math.prod(array.shape) <= 2**20:  # Splitting so few values costs more in calls than it saves in cache misses.
+        return max(1, len(array))
+    return max(1, (2**18 if _is_on_cpu(array) else 2**26) // math.prod(array.shape[1:]))
+
+
+def _is_on_cpu(array: A) -> bool:
+    return not isinstance(array, Tensor) or array.is_cpu

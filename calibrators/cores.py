@@ -1,4 +1,4 @@
-"""How many cores torch uses in each thread."""
+"""Control how many cores torch uses in each thread."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,17 +7,17 @@ import torch
 
 
 def side_by_side(job: Callable[[int], None], starts: range) -> None:
-    """Give each core whole chunks, where torch would share every small operation between them.
+    """Run `job` for each start, with one job on each core at a time.
 
-    Once a second thread of the process uses torch, as in a server, OpenMP sleeps between operations, and two cores
-    that share them are slower than one.
+    Left alone, torch would split every small operation between the cores. Once a second thread of the process uses
+    torch, as in a server, OpenMP's workers sleep between operations, and two cores are then slower than one.
     """
     threads = torch.get_num_threads()
     try:
         with ThreadPoolExecutor(threads, initializer=use_cores, initargs=(1,)) as pool:
             list(pool.map(job, starts))
     finally:
-        torch.set_num_threads(threads)  # Threads started later take the count that was set last, by any thread.
+        torch.set_num_threads(threads)  # New threads inherit the count that any thread set last, so restore it.
 
 
 def use_cores(count: int) -> None:

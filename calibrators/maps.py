@@ -1,7 +1,8 @@
 """Increasing maps g that act on each logit alone, with their derivatives.
 
-`gradient(z, g, upstream)` is the derivative of Σ upstream·g over the class axis with respect to the map's parameters,
-which replace that axis. It is given g(z) so that nothing is computed twice.
+A map can be called on a tensor or a NumPy array. Its `gradient(z, g, upstream)` sums upstream·g(z) over the classes and
+differentiates that by the map's parameters, so the result has one entry for each parameter where z has one for each
+class. The caller passes in g = g(z), which it has already computed.
 """
 
 import math
@@ -15,12 +16,14 @@ from pydantic import Field
 from torch import Tensor
 from torch.linalg import vecdot
 
-# What a saved map may hold. The bounds are far past any fit, and keep every result finite.
+from .backend import A, add_scaled, like, log_sigmoid, namespace
+
+# The values that a saved map may hold. No fit comes near these bounds, and they keep every result finite.
 Positive: TypeAlias = Annotated[float, Field(gt=1e-30, le=1e30, allow_inf_nan=False)]
 Logit: TypeAlias = Annotated[float, Field(ge=-1e30, le=1e30, allow_inf_nan=False)]
 
-# Far past the knee the softplus is flat to the last bit, and distinct logits would tie. Blending in this share of
-# the straight line keeps them apart in float64, and moves a probability by less than float32 can show.
+# Far past the knee the softplus is so flat that different logits would round to one value. Blending in this share of
+# a straight line keeps them apart in float64, and changes a probability by less than float32 can show.
 _LEAK = 1e-9
 
 
@@ -39,8 +42,9 @@ class Temperature:
     def parameter_count(self) -> int:
         return 1
 
-    def __call__(self, z: Tensor) -> Tensor:
-        return z * self.t
+    def __call__(self, z: A) -> A:
+        scaled: A = z * self.t
+        return scaled
 
     def slope(self, z: Tensor) -> Tensor:
         return torch.full_like(z, self.t)
@@ -66,12 +70,12 @@ class Softplus:
     def parameter_count(self) -> int:
         return 3
 
-    def __call__(self, z: Tensor) -> Tensor:
-        # log σ(x), six times faster than through log1p. Where σ underflows, x itself is the answer.
-        x = (z - self.b).mul_(self.a)
-        bent = x.sigmoid().add_(torch.finfo(z.dtype).tiny).log_()
-        torch.minimum(bent, x, out=bent)
-        return bent.mul_(self.c * (1 - _LEAK) / self.a).add_(z, alpha=self.c * _LEAK)
+    def __call__(self, z: A) -> A:
+        x = z - self.b
+        x *= self.a
+        bent = log_sigmoid(x)
+        bent *= self.c * (1 - _LEAK) / self.a
+        return add_scaled(bent, z, self.c * _LEAK)
 
     def slope(self, z: Tensor) -> Tensor:
         return (self.b - z).mul_(self.a).sigmoid_().mul_(self.c)
@@ -103,10 +107,10 @@ class Spline:
     def parameter_count(self) -> int:
         return len(self.slopes)
 
-    def __call__(self, z: Tensor) -> Tensor:
-        g = torch.zeros_like(z)
+    def __call__(self, z: A) -> A:
+        g: A = namespace(z).zeros_like(z)
         for slope, piece in zip(self.slopes, self._pieces(z), strict=True):
-            g.add_(piece, alpha=slope)
+            add_scaled(g, piece, slope)
         return g
 
     def slope(self, z: Tensor) -> Tensor:
@@ -115,8 +119,8 @@ class Spline:
     def gradient(self, z: Tensor, g: Tensor, upstream: Tensor) -> Tensor:
         return torch.stack([piece.mul_(upstream).sum(-1) for piece in self._pieces(z)], dim=-1)
 
-    def _pieces(self, z: Tensor) -> Iterator[Tensor]:
-        return (z.clamp(low, high) for low, high in pairwise((-math.inf, *self.knots, math.inf)))
+    def _pieces(self, z: A) -> Iterator[A]:
+        return (z.clip(low, high) for low, high in pairwise((-math.inf, *self.knots, math.inf)))
 
 
 @dataclass(frozen=True)
@@ -135,16 +139,17 @@ class Shifted:
     def parameter_count(self) -> int:
         return self.inner.parameter_count + len(self.w)
 
-    def __call__(self, z: Tensor) -> Tensor:
+    def __call__(self, z: A) -> A:
         return self.inner(self._moved(z))
 
     def gradient(self, z: Tensor, g: Tensor, upstream: Tensor) -> Tensor:
         by_inner = self.inner.gradient(self._moved(z), g, upstream)
-        by_b = by_inner[..., 1:2]  # Moving a row up is moving the knee down.
+        by_b = by_inner[..., 1:2]  # Raising a whole row has the same effect as lowering the knee.
         return torch.cat([by_inner, -by_b * z], dim=-1)
 
-    def _moved(self, z: Tensor) -> Tensor:
-        return z + (z @ z.new_tensor(self.w)).unsqueeze(-1)
+    def _moved(self, z: A) -> A:
+        moved: A = z + (z @ like(z, self.w))[..., None]
+        return moved
 
 
 Map: TypeAlias = Annotated[Temperature | Softplus | Spline | Shifted, Field(discriminator="kind")]

@@ -1,4 +1,4 @@
-"""How good probabilities are against labels, and how well a score tells OOD rows from the others."""
+"""Measure how well probabilities match labels, and how well a score finds out-of-distribution (OOD) rows."""
 
 from dataclasses import dataclass
 
@@ -48,7 +48,7 @@ def measure(probabilities: Tensor, labels: Tensor, bins: int = 10) -> Figures:
 
 
 def reliability(confidence: Tensor, correct: Tensor, bins: int = 10) -> tuple[Bin, ...]:
-    """Those of the equal bins (lo, hi], the first including 0, that are not empty."""
+    """The bins of a reliability diagram that hold any rows. Bins are equally wide, and include their upper edge."""
     edges = torch.arange(1, bins + 1, dtype=torch.float64) / bins
     index = torch.bucketize(confidence, edges[:-1])
     rows = torch.bincount(index, minlength=bins)

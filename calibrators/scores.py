@@ -1,15 +1,26 @@
-"""Recalibrated probabilities and the uncertainty scores that come from them."""
+"""Average the dropout passes, and score how uncertain the result is."""
 
-from typing import NamedTuple
+import math
+from typing import Any, Generic, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .approaches import OPERANDS, Approach
-from .chunks import in_chunks
-from .maps import Map
+from .backend import A, in_float64, log_softmax, log_sum_exp, namespace, row_max
 
 SCORES = ("entropy", "variation_ratio", "mutual_information")
+
+# A smaller float64 probability is close to underflow, so its logarithm has to be found the slow, exact way.
+_SMALLEST_SAFE = 1e-300
+
+
+class Averaged(NamedTuple, Generic[A]):
+    """The mean softmax of each row's passes, in float64."""
+
+    log_probabilities: A
+    """[N, C]"""
+    mutual_information: A
+    """[N]: the entropy of the mean less the mean entropy of the passes."""
 
 
 class Scored(NamedTuple):
@@ -19,10 +30,36 @@ class Scored(NamedTuple):
     """[3, N], in the order of `SCORES`."""
 
 
-def recalibrate(logits: Tensor, map_: Map, approach: Approach) -> Scored:
-    """From logits [N, L, C] of any float type. Works in float64, where a saturating map still keeps classes apart."""
-    probabilities, scores = in_chunks(lambda rows: _recalibrate(logits[rows].double(), map_, approach), logits)
-    return Scored(probabilities, scores.T.contiguous())
+def average(logits: A) -> Averaged[A]:
+    """Average the softmaxes of logits [N, L, C], with one exponential for each logit and no logarithm."""
+    xp, passes = namespace(logits), logits.shape[1]
+    if passes == 1:
+        logs = log_softmax(in_float64(logits[:, 0]))
+        return Averaged(logs, xp.zeros_like(logs[:, 0]))
+    shifted = in_float64(logits) - in_float64(row_max(logits))
+    weights = xp.exp(shifted)
+    totals = weights.sum(-1)
+    entropies = xp.log(totals) - xp.linalg.vecdot(weights, shifted) / totals
+    mean = ((1 / passes / totals)[:, None] @ weights)[:, 0]
+    if mean.min() > _SMALLEST_SAFE:
+        logs = xp.log(mean)
+    else:
+        logs = log_sum_exp(log_softmax(shifted), axis=1)[:, 0] - math.log(passes)
+    disagreement = -xp.linalg.vecdot(mean, logs) - entropies.sum(1) / passes
+    return Averaged(logs, disagreement.clip(min=0))
+
+
+def take(averaged: Averaged[A], rows: Any) -> Averaged[A]:
+    return Averaged(averaged.log_probabilities[rows], averaged.mutual_information[rows])
+
+
+def probabilities_and_scores(averaged: Averaged[A]) -> tuple[A, A, A, A]:
+    """The probabilities [N, C], followed by each of `SCORES` [N]."""
+    logs, mutual_information = averaged
+    xp = namespace(logs)
+    probabilities = xp.exp(logs)
+    nats = abs(xp.linalg.vecdot(probabilities, logs))
+    return probabilities, nats, abs(1 - row_max(probabilities)[:, 0]), mutual_information
 
 
 def entropy(probabilities: Tensor) -> Tensor:
@@ -52,14 +89,8 @@ def is_more_homogenous(after: Tensor, before: Tensor, tolerance: float = 1e-12) 
     return (is_cut_off & lower_gain & upper_lose & stay_ahead).any(-1)
 
 
-def _recalibrate(logits: Tensor, map_: Map, approach: Approach) -> tuple[Tensor, Tensor]:
-    operand = OPERANDS[approach](logits)
-    passes = operand.recalibrated(map_(operand.x)).softmax(-1)
-    probabilities = passes.mean(1)
-    total = entropy(probabilities)
-    if approach is Approach.EQUIVALENT_LOGIT:  # It has no recalibrated passes, so the raw ones disagree in their stead.
-        passes = logits.softmax(-1)
-        disagreement = entropy(passes.mean(1)) - entropy(passes).mean(1)
-    else:
-        disagreement = total - entropy(passes).mean(1)
-    return probabilities, torch.stack([total, 1 - probabilities.amax(-1), disagreement.clamp_min(0)], 1)
+def recalibrate(logits: Tensor, map_: Any, approach: Any) -> Scored:
+    """It has moved to `recalibration`, and stays here until the evaluation imports it from there."""
+    from .recalibration import recalibrate as moved
+
+    return moved(logits, map_, approach)

@@ -1,1 +1,1 @@
-"""Find the map that gives validation labels the highest likelihood, and judge it on held-out rows."""
+"""Fit maps, corrections and guarantees to validation logits, and measure the result on held-out rows."""

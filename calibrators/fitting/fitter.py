@@ -1,4 +1,4 @@
-"""Fit maps to validation logits, each method starting from the simpler ones."""
+"""Fit maps to validation logits, starting each method from the result of a simpler one."""
 
 import math
 from dataclasses import replace
@@ -9,6 +9,7 @@ from torch import Tensor
 from ..approaches import Approach
 from ..errors import DataError
 from ..maps import Map, Softplus, Temperature
+from .learnable import check_fittable, check_related
 from .objective import Objective
 from .optimiser import Quadratic, Vector, minimise
 from .parameterisations import (
@@ -20,29 +21,37 @@ from .parameterisations import (
     temperature_search,
 )
 
-Method: TypeAlias = Literal["ts", "sp-1", "sp-u", "sp-ts", "spline"]
-METHODS: tuple[Method, ...] = get_args(Method)
-SOFTPLUS_METHODS: tuple[Method, ...] = ("sp-1", "sp-u", "sp-ts")
+MapMethod: TypeAlias = Literal["ts", "sp-1", "sp-u", "sp-ts", "spline"]
+Method: TypeAlias = Literal["auto", MapMethod]
+MAP_METHODS: tuple[MapMethod, ...] = get_args(MapMethod)
+METHODS: tuple[Method, ...] = MAP_METHODS
+SOFTPLUS_METHODS: tuple[MapMethod, ...] = ("sp-1", "sp-u", "sp-ts")
 
-MIN_ROWS_TO_FIT = 30
-
-# In nats of mean NLL. The sampling noise of that mean is above 1e-3 for any validation set that fits in memory.
-_TOLERANCE = 1e-6
-# Starts, knots and bounds are read off this many rows, spread over the data.
+# Tolerances are in nats of mean NLL, whose sampling noise is above 1e-3 for any validation set that fits in memory.
+TOLERANCE = 1e-6
+# Starts, knots and bounds come from about this many rows, spread over the data.
 _SAMPLE_ROWS = 2048
 
 
 class Fitter:
-    """Fits any method under any approach to float32 logits [N, L, C], and shares the work between them."""
+    """Fits any map under any approach to float32 logits [N, L, C], and shares the work between those fits."""
 
-    def __init__(self, logits: Tensor, labels: Tensor) -> None:
-        self._logits, self._labels = logits, labels
+    def __init__(self, logits: Tensor, labels: Tensor, tolerance: float = TOLERANCE, *, is_part: bool = False) -> None:
+        """`is_part` says that these are some rows of a set whose labels are already known to match its logits."""
+        self._logits, self._labels, self._tolerance = logits, labels, tolerance
         self._objectives: dict[Approach, Objective] = {}
         self._fits: dict[tuple[Method, Approach], tuple[Map, float]] = {}
-        _check_learnable(self._objective(Approach.EQUIVALENT_LOGIT).operand.x.squeeze(1), labels)
+        check_fittable(self.equivalent_logits[:, 0], labels)
+        if not is_part:
+            check_related(self.equivalent_logits[:, 0], labels)
+
+    @property
+    def equivalent_logits(self) -> Tensor:
+        """[N, 1, C]. Under approach 3, this single pass gives the same probabilities as all of the passes."""
+        return self._objective(Approach.EQUIVALENT_LOGIT).operand.x
 
     def fit(self, method: Method, approach: Approach, shift: bool = False) -> Map:
-        if method not in METHODS:
+        if method not in MAP_METHODS:
             raise DataError(f"unknown method {method!r}; choose from {', '.join(METHODS)}")
         if shift and method not in SOFTPLUS_METHODS:
             raise DataError(f"the learned shift is for {', '.join(SOFTPLUS_METHODS)}, not {method}")
@@ -66,7 +75,7 @@ class Fitter:
 
     def _fit_temperature(self, approach: Approach) -> tuple[Map, float]:
         if approach is Approach.EQUIVALENT_LOGIT:
-            # A calibrated classifier's best class leads the next by about three logits.
+            # In a calibrated classifier, the best class leads the next by about three logits.
             best = self._sample(approach)[0][::16].topk(2).values
             guess = 3 / max((best[..., 0] - best[..., 1]).mean().item(), 1e-9)
         elif self._logits.shape[1] == 1:
@@ -77,7 +86,8 @@ class Fitter:
         if not 1 / 500 < found[0].max_slope / guess < 500:
             raise DataError(
                 f"the temperature has no finite optimum under approach {approach}: the logits either say almost "
-                f"nothing about the labels, or all but decide them. Check the labels, or use more and harder rows"
+                f"nothing about the labels, or predict them almost perfectly. Check the labels, or use more and "
+                f"harder rows"
             )
         return found
 
@@ -92,7 +102,7 @@ class Fitter:
     def _softplus_starts(self, method: Method, approach: Approach) -> list[Softplus]:
         t, of_truth = self._t(approach), self._sample(approach)[1]
         if approach is not Approach.EQUIVALENT_LOGIT:
-            # Approach 3 is L times cheaper, and its optimum is close once the knee is moved by the centring.
+            # Approach 3 is L times cheaper to fit. Its optimum is a good start, once its centring is undone.
             near = self._softplus(method, Approach.EQUIVALENT_LOGIT)
             offset = of_truth.median() - self._sample(Approach.EQUIVALENT_LOGIT)[1].median()
             return [replace(near, b=near.b + offset.item())]
@@ -121,7 +131,7 @@ class Fitter:
             pull = search.prior @ point / rows
             return Quadratic(value + float(point @ pull) / 2, gradient + pull, information + search.prior / rows)
 
-        point, value = minimise(evaluate, search.start, search.lower, search.upper, _TOLERANCE)
+        point, value = minimise(evaluate, search.start, search.lower, search.upper, self._tolerance)
         return search.build(point), value
 
     def _t(self, approach: Approach) -> float:
@@ -140,36 +150,7 @@ class Fitter:
         return self._objectives[approach]
 
     def _sample(self, approach: Approach) -> tuple[Tensor, Tensor]:
-        """Some rows of what the map acts on, and their true classes' entries."""
+        """Some rows of the logits that the map acts on, and the logit of each of those rows' true class."""
         stride = max(1, len(self._labels) // _SAMPLE_ROWS)
         x = self._objective(approach).operand.x[::stride, 0]
         return x, x.gather(1, self._labels[::stride, None]).squeeze(1)
-
-
-def _check_learnable(h: Tensor, labels: Tensor) -> None:
-    """Refuse data on which the likelihood has no optimum worth having. `h` is centred, [N, C]."""
-    rows, classes = h.shape
-    if rows < MIN_ROWS_TO_FIT:
-        raise DataError(
-            f"{rows} rows are too few to fit: it takes at least {MIN_ROWS_TO_FIT}, and a good fit about 1,000"
-        )
-    of_truth = h.gather(1, labels[:, None]).squeeze(1)
-    accuracy = (of_truth == h.amax(1)).float().mean().item()
-    # Were the labels shuffled, a true class's logit would on average be that class's mean logit.
-    excess = of_truth - h.mean(0)[labels]
-    if not excess.any():
-        raise DataError("every row has the same logits, so they say nothing about the labels")
-    if accuracy == 1:
-        raise DataError(
-            "every row is classified correctly, so the best temperature is infinite; fit on held-out images, not "
-            "training ones, and on enough of them to include mistakes"
-        )
-    if labels.min() == labels.max():
-        raise DataError(f"every label is {int(labels[0])}; a calibration needs rows from several classes")
-    standard_errors = (excess.mean() / excess.std()).item() * math.sqrt(rows)
-    if standard_errors < 3.5 or accuracy < 1 / classes + 0.02:
-        raise DataError(
-            f"the labels look unrelated or opposed to the logits: accuracy is {accuracy:.1%}, and chance is "
-            f"{1 / classes:.1%}. Check that rows and labels are in one order, and that classes are numbered as the "
-            f"model numbers them" + (" (no label is 0: they look 1-based)" if labels.min() == 1 else "")
-        )

@@ -1,27 +1,35 @@
-"""Try a fit on held-out rows, beside the calibration that it would replace, before fitting it on all rows."""
+"""Measure a fit on held-out rows, beside the calibration that it would replace."""
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from torch import Tensor
 
 from ..approaches import Approach
-from ..calibration import UNCALIBRATED, Calibration, HeldOut, allowed_approaches, calibrate
+from ..calibration import UNCALIBRATED, Calibration, HeldOut, allowed_approaches
 from ..errors import DataError
-from ..maps import IDENTITY, Map
+from ..maps import IDENTITY
 from ..quality import Figures, losses, measure
-from ..scores import recalibrate
+from ..recalibration import Recalibration
 from ..validation_set import ValidationSet
-from .fitter import Fitter, Method
+from .calibrate import calibrate
+from .class_terms import fit_class_terms
+from .fitter import Method
+from .recalibrations import RecalibrationFitter
 
 MIN_ROWS_TO_HOLD_OUT = 50
 
-# Below this many nats of mean NLL a difference is of no consequence, however surely it is measured.
+# All of these are in nats of mean NLL. A difference below the first does not matter, however surely it is measured.
 _NEGLIGIBLE = 1e-3
+_MAX_HEAD_START = 0.01
+# Per-class terms are suggested if they lower the NLL by this share of it. They are tried on at most so many logits.
+_WORTHWHILE_SHARE, _MAX_LOGITS_TO_TRY = 0.05, 2**21
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The trial fit against its rival, paired on the same held-out rows."""
+    """The trial fit against its rival, row by row on the same held-out rows."""
 
     rival: Figures
     nll_change: float
@@ -36,49 +44,81 @@ class Comparison:
 @dataclass(frozen=True)
 class Trial:
     calibration: Calibration
-    """Fitted on all rows, and carrying the held-out figures."""
+    """It is fitted on all rows, and carries the held-out figures."""
     comparisons: dict[Approach, Comparison]
 
 
 def run_trial(
     data: ValidationSet,
-    method: Method = "sp-ts",
+    method: Method = "auto",
     approaches: Iterable[int] | None = None,
     *,
     shift: bool = False,
+    per_class: bool = False,
     rival: Calibration = UNCALIBRATED,
 ) -> Trial:
+    """Fit a calibration on all rows. Then repeat the fit on four fifths of them, and measure it on the rest."""
     if len(data) < MIN_ROWS_TO_HOLD_OUT:
         raise DataError(
-            f"{len(data)} rows are too few: it takes {MIN_ROWS_TO_HOLD_OUT} to hold some out; 1,000 fit well"
+            f"{len(data)} rows are too few: it takes {MIN_ROWS_TO_HOLD_OUT} to hold some out, and 1,000 to fit well"
         )
-    calibration = calibrate(data, method, approaches, shift=shift)
+    calibration = calibrate(data, method, approaches, shift=shift, per_class=per_class, previous=rival.novelty)
+    assert calibration.method != "none"
     fitted, held = data.split(seed=0)
     try:
-        fitter = Fitter(fitted.logits, fitted.labels)
-        maps = {approach: fitter.fit(method, approach, shift) for approach in calibration.maps}
+        fitter = RecalibrationFitter(fitted.logits, fitted.labels, is_part=True)
+        trials = [fitter.fit(calibration.method, approach, shift, per_class) for approach in calibration.maps]
     except DataError as error:
-        raise DataError(f"there are too few rows to hold a fifth out, for in the rest {error}") from None
+        raise DataError(f"there are too few rows to hold a fifth out: without that fifth, {error}") from None
 
-    comparable = allowed_approaches(data, rival.method, None)
+    digest = data.digest()
+    uncalibrated = Recalibration(Approach.EQUIVALENT_LOGIT, IDENTITY).score(held.logits).probabilities
+    before, comparable = measure(uncalibrated, held.labels), allowed_approaches(data, rival.method, None)
     held_out, comparisons = {}, {}
-    for approach, map_ in maps.items():
-        rival_map = rival.maps.get(approach, IDENTITY) if approach in comparable else IDENTITY
-        outcomes = {
-            each: recalibrate(held.logits, each, approach).probabilities for each in {IDENTITY, map_, rival_map}
-        }
-        figures = {each: measure(outcome, held.labels) for each, outcome in outcomes.items()}
-        change = losses(outcomes[map_], held.labels) - losses(outcomes[rival_map], held.labels)
-        noise = 2 * change.std().item() / math.sqrt(len(held)) + _head_start(rival_map, max(rival.rows, len(data)))
-        held_out[approach] = HeldOut(len(held), before=figures[IDENTITY], after=figures[map_])
-        comparisons[approach] = Comparison(figures[rival_map], change.mean().item(), noise)
-    return Trial(calibration.model_copy(update={"held_out": held_out, "data_digest": data.digest()}), comparisons)
+    for trial in trials:
+        approach, ours = trial.approach, trial.score(held.logits).probabilities
+        held_out[approach] = HeldOut(len(held), before, after=measure(ours, held.labels))
+        theirs, head_start = uncalibrated, 0.0
+        if rival.method != "none" and approach in rival.maps and approach in comparable:
+            opponent = rival.recalibration(approach)
+            theirs = opponent.score(held.logits).probabilities
+            head_start = _head_start(opponent.parameter_count, max(rival.rows, len(data)))
+            if rival.data_digest == digest and _steps(rival) == _steps(calibration):
+                # This refit repeats the rival's. The rival has seen every row, so compare the fit that has too.
+                ours = calibration.recalibration(approach).score(held.logits).probabilities
+        change, noise = _nll_change(ours, theirs, held.labels)
+        comparisons[approach] = Comparison(measure(theirs, held.labels), change, noise + head_start)
+
+    gain = None if per_class else _per_class_gain(fitter, trials[-1], held)
+    figures = {"held_out": held_out, "data_digest": digest, "per_class_gain": gain}
+    return Trial(calibration.model_copy(update=figures), comparisons)
 
 
-def _head_start(rival: Map, rows: int) -> float:
-    """Operators refit on the images that they fitted on before, and then only the trial fit has not seen these rows.
+def _nll_change(after: Tensor, before: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The change in mean NLL from one set of probabilities to another, and two standard errors of it."""
+    change = losses(after, labels) - losses(before, labels)
+    return change.mean().item(), 2 * change.std().item() / math.sqrt(len(change))
 
-    With k parameters that is worth about χ²ₖ / rows nats to the rival; this is its mean and two standard deviations.
+
+def _head_start(parameters: int, rows: int) -> float:
+    """What a rival gains if it was fitted on the held-out rows, as it was when an operator refits on the same images.
+
+    With k parameters the gain is about χ²ₖ / rows nats, and this is its mean plus two standard deviations. Priors hold
+    a shift or per-class terms well below that, so without a cap such a rival would let clearly worse fits pass.
     """
-    k = 0 if rival is IDENTITY else rival.parameter_count
-    return (k + 2 * math.sqrt(2 * k)) / rows
+    return min((parameters + 2 * math.sqrt(2 * parameters)) / rows, _MAX_HEAD_START)
+
+
+def _steps(calibration: Calibration) -> tuple[str, ...]:
+    last = calibration.recalibration(calibration.choose(None))
+    return calibration.method, last.map.kind, *(correction.kind for correction in last.corrections)
+
+
+def _per_class_gain(fitter: RecalibrationFitter, trial: Recalibration, held: ValidationSet) -> float | None:
+    """How much per-class terms would lower the held-out NLL, if that is clearly a lot."""
+    some = slice(_MAX_LOGITS_TO_TRY // held.classes)
+    terms = fit_class_terms(fitter.output(trial).log_probabilities[some], fitter.labels[some])
+    before = trial.score(held.logits).probabilities
+    after = replace(trial, corrections=(*trial.corrections, terms)).score(held.logits).probabilities
+    change, noise = _nll_change(after, before, held.labels)
+    return -change if -change > max(noise, _WORTHWHILE_SHARE * losses(before, held.labels).mean().item()) else None

@@ -1,7 +1,7 @@
 """A bounded trust-region method for likelihoods that are costly to evaluate and have few parameters.
 
-Near the optimum the mean outer product of the rows' gradients is the Fisher information, so every evaluation brings a
-good Hessian for nothing (Berndt, Hall, Hall and Hausman, 1974). The latest step corrects it as in BFGS.
+Near the optimum, the mean outer product of the rows' gradients is the Fisher information. So each evaluation also gives
+a good estimate of the Hessian (Berndt, Hall, Hall and Hausman, 1974), which one BFGS update then corrects.
 """
 
 from collections.abc import Callable
@@ -27,18 +27,19 @@ class Quadratic(NamedTuple):
 def minimise(
     evaluate: Callable[[Vector], Quadratic], start: Vector, lower: Vector, upper: Vector, tolerance: float
 ) -> tuple[Vector, float]:
-    """Descend until the next step promises less than `tolerance`. Parameters should be of order 1."""
+    """Descend until the next step is expected to gain less than `tolerance`. Parameters should be of order 1."""
     point = np.clip(start, lower, upper)
     here = evaluate(point)
     radius = 1.0
     hessian = here.information
-    length = np.inf  # Of the last step.
+    length = np.inf  # The length of the last step.
     for _ in range(_MAX_EVALUATIONS):
         step = _best_step(here.gradient, hessian, np.maximum(lower - point, -radius), np.minimum(upper - point, radius))
         promised = -float(here.gradient @ step + step @ hessian @ step / 2)
         if promised < tolerance:
             break
-        # Along one parameter this is the secant method, which misses by about the product of its last two steps.
+        # With one parameter this is the secant method, whose error is about the product of its last two steps.
+        # Once that is small enough, the step can be taken without evaluating its result.
         if len(step) == 1 and promised * max(length, abs(step[0])) ** 2 < tolerance:
             return point + step, here.value - promised
         there = evaluate(point + step)
@@ -53,7 +54,7 @@ def minimise(
 
 
 def _corrected(hessian: Vector, step: Vector, change: Vector) -> Vector:
-    """Make `hessian` predict the gradient's change over the last step, unless the ground there was barely convex."""
+    """Make `hessian` predict the gradient's change over the last step, unless the objective was barely convex."""
     expected = hessian @ step
     if not np.inf > step @ change > 0.05 * (step @ expected) > 0:
         return hessian

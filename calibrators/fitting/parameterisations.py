@@ -1,4 +1,4 @@
-"""Where to look for each kind of map: coordinates of order 1, a start and bounds, all taken from the data.
+"""How the optimiser searches each kind of map: coordinates of order 1, a start and bounds, all taken from the data.
 
 Logits come at any scale and offset, and several optima lie at infinity. The bounds keep parameters finite and the map
 smooth, at a cost in likelihood far below its sampling noise.
@@ -15,7 +15,7 @@ from torch import Tensor
 from ..maps import Map, Shifted, Softplus, Spline, Temperature
 from .optimiser import Vector
 
-# a/T. The sharpest knee is rounded over about one recalibrated logit; at the gentlest the map is a straight line.
+# Bounds on a/T. At the gentlest the map is a straight line. The sharpest knee spans about one recalibrated logit.
 _GENTLEST, _SHARPEST = 0.005, 2.0
 _SPLINE_QUANTILES = (0.02, 0.1, 0.25, 0.4, 0.55, 0.7, 0.85)
 _SPLINE_STIFFNESS = 10.0
@@ -24,14 +24,16 @@ _SHIFT_STIFFNESS = 1.0
 
 @dataclass(frozen=True)
 class Search:
+    """A box of coordinates to search, and how a point in it becomes a map."""
+
     start: Vector
     lower: Vector
     upper: Vector
     build: Callable[[Vector], Map]
     jacobian: Callable[[Vector], Vector]
-    """The derivatives [map's parameters, coordinates]."""
+    """The derivatives of the map's parameters by the coordinates, at a point."""
     prior: Vector | None = None
-    """Precision of a normal prior on the coordinates. It weighs as much against many rows as against few."""
+    """The precision matrix of a normal prior on the coordinates. The more rows there are, the less it matters."""
 
 
 def temperature_search(guess: float) -> Search:
@@ -45,10 +47,10 @@ def temperature_search(guess: float) -> Search:
 
 
 def softplus_search(t: float, centre: float, c: float | None, start: Softplus) -> Search:
-    """For a fixed `c`, or a free one. `centre` is a logit at which decisions are made.
+    """Search with `c` fixed, or free if it is None. `centre` is a typical logit of a true class.
 
-    In a, b and c the likelihood is a long curved valley. It is nearly straight in what the data determine: how fast
-    the slope falls (a/T), the log-odds of the share of c that is left at the centre, and the log of the slope there.
+    In terms of a, b and c the likelihood is a long curved valley. It is nearly straight in these three coordinates:
+    how fast the slope falls (a/T), the log-odds of the centre's slope as a share of c, and the log of that slope.
     """
     free = 3 if c is None else 2
     flattest = -7 + min(0, math.log(t / (c or t)))
@@ -74,7 +76,7 @@ def straight_softplus(t: float, largest: float) -> Softplus:
 
 
 def shift_search(inner: Search, t: float, x: Tensor) -> Search:
-    """Adds w, from 0, to a softplus search. In its coordinates a unit vector moves rows by a recalibrated logit."""
+    """Add the weights w, starting at 0, to a softplus search. A step of 1 moves rows by about one recalibrated logit."""
     size, classes = len(inner.start), x.shape[-1]
     unit = 1 / (t * x.square().mean().sqrt().item())
 
@@ -95,9 +97,10 @@ def shift_search(inner: Search, t: float, x: Tensor) -> Search:
 
 
 def spline_search(t: float, of_truth: Tensor) -> Search:
-    """The coordinates are the slopes over T. The prior draws neighbouring slopes together, so towards `ts`.
+    """The coordinates are the slopes divided by T. The prior pulls neighbouring slopes together, and so towards `ts`.
 
-    Knots are quantiles of the true classes' logits: those of all logits lie where no class has any probability.
+    The knots are quantiles of the true classes' logits. Quantiles of all logits would mostly fall among classes that
+    have almost no probability.
     """
     knots = tuple(torch.quantile(of_truth, of_truth.new_tensor(_SPLINE_QUANTILES)).unique().tolist())
     ones, cap = np.ones(len(knots) + 1), max(1.0, t)

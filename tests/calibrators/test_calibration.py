@@ -37,7 +37,7 @@ def test_a_saved_calibration_answers_the_same(tmp_path, method, shift):
     "spoil",
     [
         *(lambda saved, t=t: saved["maps"]["3"].update(t=t) for t in (0, -1, float("nan"), float("inf"), None)),
-        lambda saved: saved.update(format=2),
+        lambda saved: saved.update(format=3),
         lambda saved: saved.update(maps={}),
         lambda saved: saved["references"].pop("1"),
         lambda saved: saved["references"]["1"][0].reverse(),

@@ -1,0 +1,95 @@
+"""Fit a temperature for each image to an approach's log-probabilities."""
+
+import numpy as np
+import torch
+from scipy.special import expit
+from torch import Tensor
+
+from ..backend import to_numpy
+from ..chunks import in_chunks
+from ..corrections import MAX_LOG_FACTOR, ODDS_PIECES, ImageTemperature, traits
+from .optimiser import Quadratic, Vector, minimise
+
+# The loss is the NLL plus this many times the log-loss of the claim "the top class is right". That claim is what the
+# confidence and the ECE are about. Fitted by NLL alone, the ECE on CIFAR-100 networks is about twice as large.
+TOP_CLASS_WEIGHT = 6.0
+# The precision of a normal prior on the weight of each standardised trait.
+_STIFFNESS = 300.0
+# Traits are clipped to the range that holds all but this share of the rows at each end, so the fit never extrapolates.
+_TAIL = 0.005
+_TOLERANCE = 1e-4
+
+
+def fit_image_temperature(logs: Tensor, labels: Tensor) -> ImageTemperature:
+    values = to_numpy(in_chunks(lambda rows: [traits(logs[rows])], logs)[0])
+    low, high = _ranges(values)
+    clipped = values.clip(low, high)
+    mean, spread = clipped.mean(0), clipped.std(0) + 1e-3
+    design = np.column_stack([(clipped - mean) / spread, np.ones(len(values))])
+    loss, prior = _Loss(logs, labels), _STIFFNESS / len(values) * np.eye(design.shape[1])
+
+    def evaluate(point: Vector) -> Quadratic:
+        value, slope, curvature = loss((design @ point).clip(-MAX_LOG_FACTOR, MAX_LOG_FACTOR))
+        return Quadratic(
+            value.mean() + point @ prior @ point / 2,
+            slope @ design / len(design) + prior @ point,
+            design.T * curvature @ design / len(design) + prior,
+        )
+
+    reach = np.full(design.shape[1], MAX_LOG_FACTOR)
+    point, _ = minimise(evaluate, 0 * reach, -reach, reach, _TOLERANCE)
+    weights = (point[:-1] / spread).astype(np.float32)
+    return ImageTemperature(low, high, weights, bias=float(point[-1] - weights @ mean))
+
+
+def _ranges(values: Vector) -> tuple[Vector, Vector]:
+    """The range of each trait. The copies of the log-odds get consecutive ranges that hold equally many rows."""
+    low, high = np.quantile(values[:, :-ODDS_PIECES], [_TAIL, 1 - _TAIL], axis=0)
+    knots = np.quantile(values[:, -1], np.linspace(_TAIL, 1 - _TAIL, ODDS_PIECES + 1))
+    return np.append(low, knots[:-1]).astype(np.float32), np.append(high, knots[1:]).astype(np.float32)
+
+
+class _Loss:
+    """Each row's loss as a function of the log of its factor, with its derivative and its Fisher information.
+
+    All three follow from the log-odds of the top class and from the mean and variance of the other classes' values.
+    """
+
+    def __init__(self, logs: Tensor, labels: Tensor) -> None:
+        best, top = logs.topk(2)
+        self._others = (
+            logs - best[:, 1:]
+        ).float()  # Measured from the second class, so the exponentials are at most 1.
+        self._top = top[:, :1]
+        self._gap = to_numpy(best[:, 0] - best[:, 1])
+        self._deficit = to_numpy(best[:, 0] - logs.gather(1, labels[:, None])[:, 0])
+        self._right = to_numpy(top[:, 0] == labels)
+
+    def __call__(self, log_factor: Vector) -> tuple[Vector, Vector, Vector]:
+        factor = np.exp(log_factor)
+        log_total, mean, variance = self._moments(factor)
+        odds, odds_slope = factor * self._gap - log_total, factor * (self._gap - mean)
+        confidence, top_loss = expit(odds), np.logaddexp(0, -odds)
+        nll = top_loss + factor * self._deficit
+        nll_slope = factor * self._deficit - (1 - confidence) * odds_slope
+        claim = top_loss + odds * ~self._right
+        claim_information = confidence * (1 - confidence) * odds_slope**2
+        return (
+            nll + TOP_CLASS_WEIGHT * claim,
+            nll_slope + TOP_CLASS_WEIGHT * (confidence - self._right) * odds_slope,
+            (1 + TOP_CLASS_WEIGHT) * claim_information + (1 - confidence) * factor**2 * variance,
+        )
+
+    def _moments(self, factor: Vector) -> list[Vector]:
+        """Over all but the top class: the log of the total weight, and the weighted mean and variance."""
+        factors = self._others.new_tensor(factor)[:, None]
+
+        def moments(rows: slice) -> tuple[Tensor, Tensor, Tensor]:
+            x = self._others[rows]
+            # Weights below exp(-60) do not matter, and denormal ones are slow.
+            weights = (x * factors[rows]).clamp_(-60, 0).exp_().scatter_(1, self._top[rows], 0)
+            total = weights.sum(1)
+            mean = weights.mul_(x).sum(1) / total
+            return total.log(), mean, (torch.linalg.vecdot(weights, x) / total - mean**2).clamp_min(0)
+
+        return [to_numpy(each).astype(np.float64) for each in in_chunks(moments, self._others)]
