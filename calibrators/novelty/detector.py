@@ -154,5 +154,6 @@ def _distinct_rows(features: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]
     once, and the list is sorted along a random direction, so that near copies are neighbours and share a fold.
     """
     direction = np.random.default_rng(0).standard_normal(features.shape[1])
-    _, distinct, copies = np.unique(np.einsum("nd,d->n", features, direction), return_index=True, return_inverse=True)
+    positions = np.einsum("nd,d->n", features, direction).round(9)  # The last bits depend on a row's place in memory.
+    _, distinct, copies = np.unique(positions, return_index=True, return_inverse=True)
     return distinct, copies

@@ -98,11 +98,14 @@ def distance_to_class_means(rows: Floats, classes: NDArray[np.integer[Any]]) -> 
     projected = centred @ basis
     means = np.add.reduceat(projected[classes.argsort()], counts.cumsum() - counts) / counts[:, None]
     within = projected - means[classes]
-    variances, rotation = np.linalg.eigh(within.T @ within / max(1, len(rows) - len(counts)))
+    spare_rows = len(rows) - len(counts)
+    variances, rotation = np.linalg.eigh(within.T @ within / max(1, spare_rows))
 
     width, axes = basis.shape
     total = float(_squares(centred).mean())
-    floor = max(_SHRINKAGE * total / width, 1e-6)
+    # With few rows for its size, a covariance is mostly chance, so it is shrunk further.
+    shrinkage = _SHRINKAGE + (axes / (axes + spare_rows)) ** 2
+    floor = max(shrinkage * total / width, 1e-6)
     remainder = max(total - float(_squares(projected).mean()), 0) / max(1, width - axes)
     weights = (variances.clip(0) + floor) ** -0.5
     return Distance(
@@ -118,7 +121,7 @@ def distance_to_class_means(rows: Floats, classes: NDArray[np.integer[Any]]) -> 
 def evenly_spaced(values: NDArray[Any], most: int) -> NDArray[Any]:
     """At most so many of the values, from the middles of equal runs. Of sorted values, these are quantiles."""
     count = min(most, len(values))
-    return values[((np.arange(count) + 0.5) * len(values) / count).astype(int)]
+    return values.take(((np.arange(count) + 0.5) * len(values) / count).astype(int), 0)
 
 
 def _principal_axes(centred: Floats, most: int) -> Floats:
