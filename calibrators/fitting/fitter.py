@@ -1,8 +1,9 @@
 """Fit maps to validation logits, starting each method from the result of a simpler one."""
 
+import copy
 import math
 from dataclasses import replace
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, Self, TypeAlias, get_args
 
 from torch import Tensor
 
@@ -28,17 +29,21 @@ METHODS: tuple[Method, ...] = MAP_METHODS
 SOFTPLUS_METHODS: tuple[MapMethod, ...] = ("sp-1", "sp-u", "sp-ts")
 
 # Tolerances are in nats of mean NLL, whose sampling noise is above 1e-3 for any validation set that fits in memory.
-TOLERANCE = 1e-6
+_TOLERANCE, _ROUGH_TOLERANCE = 1e-6, 1e-4
 # Starts, knots and bounds come from about this many rows, spread over the data.
 _SAMPLE_ROWS = 2048
+# Two approaches pose much the same problem if their temperatures are within this factor of each other.
+_ALIKE = 1.5
+_CASES_OF_SP_U: tuple[MapMethod, ...] = ("sp-ts", "sp-1")
 
 
 class Fitter:
     """Fits any map under any approach to float32 logits [N, L, C], and shares the work between those fits."""
 
-    def __init__(self, logits: Tensor, labels: Tensor, tolerance: float = TOLERANCE, *, is_part: bool = False) -> None:
+    def __init__(self, logits: Tensor, labels: Tensor, *, is_part: bool = False) -> None:
         """`is_part` says that these are some rows of a set whose labels are already known to match its logits."""
-        self._logits, self._labels, self._tolerance = logits, labels, tolerance
+        self._logits, self._labels = logits, labels
+        self._tolerance, self._is_rough = _TOLERANCE, False
         self._objectives: dict[Approach, Objective] = {}
         self._fits: dict[tuple[Method, Approach], tuple[Map, float]] = {}
         check_fittable(self.equivalent_logits[:, 0], labels)
@@ -49,6 +54,12 @@ class Fitter:
     def equivalent_logits(self) -> Tensor:
         """[N, 1, C]. Under approach 3, this single pass gives the same probabilities as all of the passes."""
         return self._objective(Approach.EQUIVALENT_LOGIT).operand.x
+
+    def rough(self) -> Self:
+        """A fitter for the same rows that stops sooner, and does not compare `sp-u` with its special cases."""
+        rough = copy.copy(self)
+        rough._tolerance, rough._is_rough, rough._fits = _ROUGH_TOLERANCE, True, {}
+        return rough
 
     def fit(self, method: Method, approach: Approach, shift: bool = False) -> Map:
         if method not in MAP_METHODS:
@@ -92,11 +103,19 @@ class Fitter:
         return found
 
     def _fit_softplus(self, method: Method, approach: Approach) -> tuple[Map, float]:
-        starts = self._softplus_starts(method, approach)
-        found = [self._solve(self._softplus_search(method, approach, start), approach) for start in starts]
-        if method != "sp-1":
+        """The result is never worse than a special case of the method, since those are among the candidates."""
+
+        def solve(start: Softplus) -> tuple[Map, float]:
+            return self._solve(self._softplus_search(method, approach, start), approach)
+
+        found = list(map(solve, self._softplus_starts(method, approach)))
+        if method == "sp-ts":
             straight = straight_softplus(self._t(approach), self._objective(approach).operand.x.max().item())
             found.append((straight, self._fit("ts", approach)[1]))
+        if method == "sp-u" and not self._is_rough:
+            for special in _CASES_OF_SP_U:
+                if self._fit(special, approach)[1] < min(nll for _, nll in found) - self._tolerance:
+                    found += [solve(self._softplus(special, approach)), self._fit(special, approach)]
         return min(found, key=lambda each: each[1])
 
     def _softplus_starts(self, method: Method, approach: Approach) -> list[Softplus]:
@@ -105,14 +124,23 @@ class Fitter:
             # Approach 3 is L times cheaper to fit. Its optimum is a good start, once its centring is undone.
             near = self._softplus(method, Approach.EQUIVALENT_LOGIT)
             offset = of_truth.median() - self._sample(Approach.EQUIVALENT_LOGIT)[1].median()
-            return [replace(near, b=near.b + offset.item())]
+            moved = replace(near, b=near.b + offset.item())
+            # That fails where the passes are far apart, as the logits of an overconfident network are. Then the
+            # approaches need very different temperatures, and the search also starts afresh.
+            if 1 / _ALIKE < t / self._t(Approach.EQUIVALENT_LOGIT) < _ALIKE:
+                return [moved]
+            return [moved, *self._fresh_starts(method, approach)]
+        return self._fresh_starts(method, approach)
+
+    def _fresh_starts(self, method: Method, approach: Approach) -> list[Softplus]:
+        t, of_truth = self._t(approach), self._sample(approach)[1]
         if method == "sp-ts":
             return [Softplus(0.5 * t, of_truth.quantile(0.9).item(), t)]
         if method == "sp-1":
-            # A knee placed so that the slope among the deciding logits is about T.
+            # The knee is placed so that the slope at a typical true class's logit is about T.
             odds = math.log(min(t, 0.95) / (1 - min(t, 0.95)))
             return [Softplus(0.2 * t, of_truth.median().item() + odds / (0.2 * t), 1.0)]
-        return [self._softplus("sp-ts", approach), self._softplus("sp-1", approach)]
+        return [self._softplus(special, approach) for special in _CASES_OF_SP_U]
 
     def _softplus_search(self, method: Method, approach: Approach, start: Softplus) -> Search:
         t = self._t(approach)

@@ -14,7 +14,7 @@ from .optimiser import Quadratic, Vector, minimise
 # confidence and the ECE are about. Fitted by NLL alone, the ECE on CIFAR-100 networks is about twice as large.
 TOP_CLASS_WEIGHT = 6.0
 # The precision of a normal prior on the weight of each standardised trait.
-_STIFFNESS = 300.0
+_STIFFNESS = 600.0
 # Traits are clipped to the range that holds all but this share of the rows at each end, so the fit never extrapolates.
 _TAIL = 0.005
 _TOLERANCE = 1e-4

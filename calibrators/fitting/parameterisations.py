@@ -76,7 +76,7 @@ def straight_softplus(t: float, largest: float) -> Softplus:
 
 
 def shift_search(inner: Search, t: float, x: Tensor) -> Search:
-    """Add the weights w, starting at 0, to a softplus search. A step of 1 moves rows by about one recalibrated logit."""
+    """Add the weights w, from 0, to a softplus search. A step of 1 moves rows by about one recalibrated logit."""
     size, classes = len(inner.start), x.shape[-1]
     unit = 1 / (t * x.square().mean().sqrt().item())
 

@@ -24,6 +24,7 @@ class RecalibrationFitter:
         """`is_part` says that these are some rows of a set whose labels are already known to match its logits."""
         self.logits, self.labels = logits, labels
         self.maps = Fitter(logits, labels, is_part=is_part)
+        self._rough_maps = self.maps.rough()
         self._chosen: dict[bool, Recipe] = {}
         self._latest: tuple[Recalibration, Averaged[Tensor]] | None = None
 
@@ -41,7 +42,9 @@ class RecalibrationFitter:
 
     def fit(self, method: Method, approach: Approach, shift: bool = False, per_class: bool = False) -> Recalibration:
         recipe = self.recipe(method, shift, per_class)
-        fitted = Recalibration(approach, self.maps.fit(recipe.method, approach, shift), keeps_class=method == "auto")
+        # A named method is fitted to its optimum. `auto` saves that time, as the last 1e-4 nats are lost in the noise.
+        maps = self._rough_maps if method == "auto" else self.maps
+        fitted = Recalibration(approach, maps.fit(recipe.method, approach, shift), keeps_class=method == "auto")
         for wanted, fit in ((recipe.per_class, fit_class_terms), (recipe.image_temperature, fit_image_temperature)):
             if wanted:
                 correction: Correction = fit(self.output(fitted).log_probabilities, self.labels)

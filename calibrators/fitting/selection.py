@@ -1,13 +1,12 @@
 """What `method="auto"` chooses: a map, and whether a temperature for each image follows it.
 
-Each half of the rows is scored by fits to the other half, under approach 3, which is the cheapest.
+It chooses by cross-validation under approach 3, which is the cheapest, and takes the simplest candidate that no other
+clearly beats.
 """
 
 import math
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,19 +14,18 @@ from torch import Tensor
 
 from ..approaches import Approach
 from ..backend import log_softmax
+from ..corrections import Correction
 from ..errors import DataError
+from ..quality import measure
 from .class_terms import fit_class_terms
 from .fitter import Fitter, MapMethod
-from .image_temperature import fit_image_temperature
-
-K = TypeVar("K")
-
-# Enough for choosing, and for maps that are only one step of a recalibration. It is in nats of mean NLL.
-ROUGH_TOLERANCE = 1e-4
+from .image_temperature import TOP_CLASS_WEIGHT, fit_image_temperature
 
 _SIMPLEST_FIRST: tuple[MapMethod, ...] = ("ts", "sp-ts", "sp-1", "sp-u", "spline")
+# The temperature has more parameters than a map, so a fit to only half of the rows would undersell it.
+_MAP_FOLDS, _TEMPERATURE_FOLDS = 2, 4
 # A richer candidate is clearly better if it gains this many standard errors, and at least this many nats.
-_STANDARD_ERRORS, _LEAST_GAIN = 1.0, 1e-3
+_STANDARD_ERRORS, _LEAST_GAIN = 2.0, 1e-3
 # The choice rests on about this many logits at most, but on no fewer than this many rows where there are that many.
 _MAX_LOGITS, _ENOUGH_ROWS = 2**21, 4000
 
@@ -45,51 +43,71 @@ class Recipe:
 def choose_recipe(logits: Tensor, labels: Tensor, per_class: bool) -> Recipe:
     """Choose for the equivalent logits [N, 1, C]. With too few rows or mistakes to compare on, the choice is `ts`."""
     order = np.random.default_rng(0).permutation(len(labels))[: max(_ENOUGH_ROWS, _MAX_LOGITS // logits.shape[2])]
-    halves = [(logits[rows], labels[rows]) for rows in torch.from_numpy(order).to(labels.device).tensor_split(2)]
-    with suppress(DataError):
-        return _cross_validate(halves, per_class)
-    return Recipe("ts", per_class=per_class)
+    rows = torch.from_numpy(order).to(labels.device)
+    logits, labels = logits[rows], labels[rows]
+    try:
+        method, logs = _choose_map(logits, labels)
+    except DataError:
+        return Recipe("ts", per_class=per_class)
+    if per_class:
+        logs = _cross_corrected(fit_class_terms, logs, labels, _MAP_FOLDS)
+    tempered = _cross_corrected(fit_image_temperature, logs, labels, _TEMPERATURE_FOLDS)
+    return Recipe(method, per_class=per_class, image_temperature=_is_worth_a_temperature(logs, tempered, labels))
 
 
-def _cross_validate(halves: list[tuple[Tensor, Tensor]], per_class: bool) -> Recipe:
-    fitters = [Fitter(*half, ROUGH_TOLERANCE, is_part=True) for half in halves]
-    truths = [labels for _, labels in halves]
+def _choose_map(logits: Tensor, labels: Tensor) -> tuple[MapMethod, Tensor]:
+    """The method, and each row's log-probabilities from a fit of it that left the row out."""
+    folds = [
+        (Fitter(logits[seen], labels[seen], is_part=True).rough(), logits[held, 0].double())
+        for seen, held in _folds(labels, _MAP_FOLDS)
+    ]
 
-    def mapped(method: MapMethod, fitted: int, scored: int) -> Tensor:
-        return log_softmax(fitters[fitted].fit(method, Approach.EQUIVALENT_LOGIT)(halves[scored][0][:, 0].double()))
+    def held_out(method: MapMethod) -> Tensor:
+        return torch.cat([log_softmax(fitter.fit(method, Approach.EQUIVALENT_LOGIT)(x)) for fitter, x in folds])
 
-    pairs = ((0, 1), (1, 0))
-    method = _simplest_good(
-        {
-            method: torch.cat([_losses(mapped(method, fitted, held), truths[held]) for fitted, held in pairs])
-            for method in _SIMPLEST_FIRST
-        }
-    )
-    without, with_temperature = [], []
-    for fitted, held in pairs:
-        seen, unseen = mapped(method, fitted, fitted), mapped(method, fitted, held)
-        if per_class:
-            terms = fit_class_terms(seen, truths[fitted])
-            seen, unseen = terms(seen), terms(unseen)
-        without.append(_losses(unseen, truths[held]))
-        with_temperature.append(_losses(fit_image_temperature(seen, truths[fitted])(unseen), truths[held]))
-    image_temperature = _simplest_good({False: torch.cat(without), True: torch.cat(with_temperature)})
-    return Recipe(method, per_class=per_class, image_temperature=image_temperature)
-
-
-def _simplest_good(losses: Mapping[K, Tensor]) -> K:
-    """The first candidate that the best one does not clearly beat, given each candidate's loss on the same rows."""
+    losses = {method: _losses(held_out(method), labels, 1) for method in _SIMPLEST_FIRST}
     best = min(losses.values(), key=lambda each: each.mean().item())
-
-    def is_beaten(loss: Tensor) -> bool:
-        gain = loss - best
-        return gain.mean().item() > max(_STANDARD_ERRORS * gain.std().item() / math.sqrt(len(gain)), _LEAST_GAIN)
-
-    return next(candidate for candidate, loss in losses.items() if not is_beaten(loss))
+    method = next(method for method, each in losses.items() if not _is_clear(*_gain(each, best)))
+    return method, held_out(method)
 
 
-def _losses(logs: Tensor, labels: Tensor) -> Tensor:
-    """Each row's NLL, plus the log-loss of the claim that its top class is right."""
+def _cross_corrected(fit: Callable[[Tensor, Tensor], Correction], logs: Tensor, labels: Tensor, folds: int) -> Tensor:
+    """Each row's log-probabilities after a correction that was fitted without it."""
+    return torch.cat([fit(logs[seen], labels[seen])(logs[held]) for seen, held in _folds(labels, folds)])
+
+
+def _folds(labels: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
+    """For each fold, the indices of the rows to fit on and of the rows held out. The held rows come in order."""
+    parts = torch.arange(len(labels), device=labels.device).tensor_split(count)
+    return [(torch.cat(parts[:fold] + parts[fold + 1 :]), parts[fold]) for fold in range(count)]
+
+
+def _is_worth_a_temperature(before: Tensor, after: Tensor, labels: Tensor) -> bool:
+    """Whether it clearly lowers the loss, or else lowers the ECE by more than the ECE's noise at no cost in loss.
+
+    The loss alone would miss it where the confidence is off by a point or two, which a log-loss barely notices.
+    """
+    gain, error = _gain(_losses(before, labels, TOP_CLASS_WEIGHT), _losses(after, labels, TOP_CLASS_WEIGHT))
+    # If the probabilities were right, each bin's gap would be normal, and its absolute value would vary this much.
+    confidence = before.amax(1).exp()
+    ece_noise = math.sqrt((1 - 2 / math.pi) * (confidence * (1 - confidence)).sum().item()) / len(labels)
+    ece_gain = measure(before.exp(), labels).ece - measure(after.exp(), labels).ece
+    return _is_clear(gain, error) or (ece_gain > ece_noise and gain > -error)
+
+
+def _gain(before: Tensor, after: Tensor) -> tuple[float, float]:
+    """How much the mean loss falls, and the standard error of that."""
+    gains = before - after
+    return gains.mean().item(), gains.std().item() / math.sqrt(len(gains))
+
+
+def _is_clear(gain: float, error: float) -> bool:
+    return gain > max(_STANDARD_ERRORS * error, _LEAST_GAIN)
+
+
+def _losses(logs: Tensor, labels: Tensor, weight: float) -> Tensor:
+    """Each row's NLL, plus `weight` times the log-loss of the claim that its top class is right."""
     log_confidence, predicted = logs.max(1)
     log_error = log_confidence.expm1().neg().clamp_min(1e-15).log()
-    return -logs.gather(1, labels[:, None])[:, 0] - torch.where(predicted == labels, log_confidence, log_error)
+    claim = torch.where(predicted == labels, log_confidence, log_error)
+    return -logs.gather(1, labels[:, None])[:, 0] - weight * claim
