@@ -1,43 +1,46 @@
-"""What the service refuses, and the HTTP status of every error that is not our own bug."""
+"""What can go wrong in the service. Each message names the cause and the remedy; `http/errors.py` gives the status."""
 
-from ..calibrators.errors import DataError, TooLargeError
-from ..models.errors import ImageError, ModelError, OversizedImageError, UnsupportedImageError
-
-
-class RefusalError(Exception):
-    """A request that we will not serve. The message names the cause and the remedy."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+from ..calibrators.errors import DataError
+from ..models.errors import ImageError, ModelError
 
 
-class OverloadedError(RefusalError):
-    def __init__(self, what: str) -> None:
-        super().__init__(503, f"the service is overloaded: {what}; retry shortly, or add replicas")
+class ServiceError(Exception):
+    """An expected failure, whose message is written for the user."""
 
 
-class StoreError(Exception):
-    """The calibration store cannot be used."""
-
-
-class SetupError(Exception):
+class SetupError(ServiceError):
     """A command cannot run as it was asked to."""
 
 
-_STATUSES: dict[type[Exception], int] = {
-    TooLargeError: 413,
-    OversizedImageError: 413,
-    UnsupportedImageError: 415,
-    DataError: 422,
-    ImageError: 422,
-    StoreError: 503,
-}
-REQUEST_ERRORS: tuple[type[Exception], ...] = (RefusalError, *_STATUSES)
-USER_ERRORS: tuple[type[Exception], ...] = (*REQUEST_ERRORS, ModelError, SetupError)
+class StoreError(ServiceError):
+    """The store cannot be reached or used."""
 
 
-def status_of(error: Exception) -> int:
-    if isinstance(error, RefusalError):
-        return error.status
-    return next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
+class UnknownVersionError(ServiceError):
+    """The store has no calibration version of that number."""
+
+
+class ConflictError(ServiceError):
+    """The service's present state does not allow the action."""
+
+
+class NoModelError(ServiceError):
+    def __init__(self) -> None:
+        super().__init__("images need a model, and --model is none; send logits to a server's /v1/recalibrate instead")
+
+
+class OverloadedError(ServiceError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"the service is overloaded: {cause}; retry shortly, or add replicas")
+
+
+class ModelFailureError(ServiceError):
+    """The model gave no usable output for a valid image. That is not the caller's fault."""
+
+
+class WorkerStoppedError(ServiceError):
+    def __init__(self) -> None:
+        super().__init__("the model's worker has stopped, and this replica needs a restart; retry on another")
+
+
+USER_ERRORS: tuple[type[Exception], ...] = (ServiceError, DataError, ImageError, ModelError)

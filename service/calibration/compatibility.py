@@ -1,56 +1,66 @@
-"""The model that calibrations are for, and whether data or a calibration belongs to it."""
+"""Whether validation data or a calibration belongs to the served model. With no model, anything may."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from dataclasses import replace
 
 from ...calibrators import Calibration, DataError, ValidationSet
 from ...calibrators.calibration import check_shape, is_shift_invariant
+from ...models.sampling.sampler import Sampler
+from ..served_model import ServedModel
 
-if TYPE_CHECKING:
-    from ...models.sampling.sampler import Sampler
+
+def claim_for_model(data: ValidationSet, model: ServedModel | None) -> ValidationSet:
+    """Check the data, and mark them as the model's own unless a softmax has changed their form."""
+    if model is None:
+        return data
+    sampler = model.sampler
+    check_same_source(data, sampler, "this service")
+    _check_features(None if data.features is None else data.features.shape[1], model)
+    if sampler.emits_log_probabilities and not data.normalised:
+        raise DataError("this model ends in a log-softmax, and these logits do not; use `calibserve collect`")
+    fingerprint = sampler.fingerprint if data.normalised == sampler.emits_log_probabilities else None
+    return replace(data, fingerprint=fingerprint)
 
 
-@dataclass(frozen=True)
-class Subject:
-    """With `--model none` nothing is known of it, and everything suits."""
+def stamp(calibration: Calibration, model: ServedModel | None) -> Calibration:
+    """Record which model a new fit is for, so that no other can use it."""
+    if model is None:
+        return calibration
+    identity = {"fingerprint": model.sampler.fingerprint, "dropout_digest": model.sampler.dropout_digest}
+    return calibration.model_copy(update=identity)
 
-    name: str = "none"
-    labels: tuple[str, ...] | None = None
-    passes: int | None = None
-    fingerprint: str | None = None
-    emits_log_probabilities: bool = False
 
-    @classmethod
-    def of(cls, sampler: "Sampler") -> Self:
-        model = sampler.model
-        return cls(model.name, model.labels, sampler.passes, sampler.fingerprint, sampler.emits_log_probabilities)
+def check_calibration(calibration: Calibration, model: ServedModel | None) -> None:
+    if calibration.method == "none":
+        raise DataError("this calibration has method none, so it holds no fit")
+    if model is None:
+        return
+    check_same_source(calibration, model.sampler, "this service")
+    _check_features(calibration.novelty.feature_width if calibration.novelty else None, model)
+    is_invariant = all(is_shift_invariant(calibration.method, approach) for approach in calibration.maps)
+    if calibration.normalised != model.sampler.emits_log_probabilities and not is_invariant:
+        raise DataError(
+            "only one of this model and the logits that were fitted ends in a log-softmax, so approaches 1 and 2 "
+            "would be wrong; fit logits from `calibserve collect`"
+        )
 
-    @property
-    def classes(self) -> int | None:
-        return None if self.labels is None else len(self.labels)
 
-    @property
-    def scope(self) -> str:
-        """Its name in the store. Another count of passes keeps a calibration; going to or from one pass does not."""
-        return "none" if self.fingerprint is None else f"{self.fingerprint}/{'single' if self.passes == 1 else 'multi'}"
-
-    def check(self, given: ValidationSet | Calibration) -> None:
-        assert given.passes is not None
-        assert given.classes is not None
-        check_shape(given.passes, given.classes, self.passes, self.classes, "this service")
-        if self.fingerprint and given.fingerprint not in (None, self.fingerprint):
+def check_same_source(given: ValidationSet | Calibration, source: Sampler | Calibration, source_name: str) -> None:
+    """Refuse what has another shape, fingerprint or dropout than `source`, as far as both of them say."""
+    assert given.passes is not None
+    assert given.classes is not None
+    classes = len(source.model.labels) if isinstance(source, Sampler) else source.classes
+    check_shape(given.passes, given.classes, source.passes, classes, source_name)
+    causes = {"fingerprint": "other weights, preprocessing or added dropout", "dropout_digest": "other dropout"}
+    for key, cause in causes.items():
+        if len({getattr(given, key), getattr(source, key)} - {None}) > 1:
             raise DataError(
-                f"the fingerprint is that of other weights, preprocessing or added dropout than {self.name}'s; run "
-                f"`calibserve collect` with the model and options that are served"
+                f"it was made with {cause} than {source_name} has; run `calibserve collect` with the model and the "
+                f"options that are served"
             )
 
-    def check_calibration(self, calibration: Calibration) -> None:
-        if calibration.method == "none":
-            raise DataError("this calibration has method none, so it holds no fit")
-        self.check(calibration)
-        invariant = all(is_shift_invariant(calibration.method, approach) for approach in calibration.maps)
-        if self.fingerprint and calibration.normalised != self.emits_log_probabilities and not invariant:
-            raise DataError(
-                "only one of this model and the logits that were fitted ends in a log-softmax, so approaches 1 and 2 "
-                "would be wrong; fit logits from `calibserve collect`"
-            )
+
+def _check_features(width: int | None, model: ServedModel) -> None:
+    if width not in (None, model.feature_width):
+        raise DataError(
+            f"it has {width} features an image, and this model gives {model.feature_width}; use `calibserve collect`"
+        )

@@ -6,7 +6,7 @@ from typing import Any
 from ...calibrators import Calibration, ValidationSet
 from ...calibrators.fitting.holdout import Trial
 from .resemblance import RecentTraffic, find_mismatch
-from .store import Version
+from .versions import Version
 
 # Below this, a fit's sampling error often leaves a network worse calibrated than it was; docs/gate.md has the figures.
 MIN_DISTINCT_ROWS = 200

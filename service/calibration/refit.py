@@ -1,22 +1,33 @@
-"""The refit policy: what may become a version, and when it goes live."""
+"""A refit, from a validation set to a stored version: fit, judge, store and swap."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import IO, Literal, TypeAlias
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import torch
 
-from ...calibrators import Calibration, DataError, ValidationSet, read_validation, run_trial
-from ...calibrators.cores import use_cores
-from ...calibrators.files.validation import Layout
+from ...calibrators import Calibration, DataError, ValidationSet, run_trial
 from ...calibrators.fitting.fitter import Method
 from ...calibrators.fitting.holdout import Trial
-from .active_version import NO_VERSION, Active
-from .compatibility import Subject
-from .gate import judge
-from .store import Store, Version
+from ...models.hardware import is_out_of_memory
+from ..audit.figures import BIASED
+from ..audit.labels import RecentLabels
+from ..monitoring.drift import DriftMonitor
+from ..served_model import ServedModel
+from .active_version import ActiveVersion
+from .compatibility import check_calibration, check_same_source, claim_for_model, stamp
+from .gate import Verdict, judge, judge_file
+from .versions import NO_VERSION, Version
 
 Activate: TypeAlias = Literal["auto", "always", "never"]
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    method: Method
+    approaches: Sequence[int] | None
+    shift: bool
+    per_class: bool
 
 
 @dataclass(frozen=True)
@@ -28,67 +39,62 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Refitter:
-    subject: Subject
-    store: Store
-    active: Active
+    model: ServedModel | None
+    active: ActiveVersion
+    drift: DriftMonitor
     device: torch.device
-    threads: int
-    max_bytes: int
 
-    def read(self, file: IO[bytes], labels: IO[bytes] | None, layout: Layout | None) -> ValidationSet:
-        use_cores(self.threads)
-        subject = self.subject
-        data = read_validation(file, labels, layout=layout, class_names=subject.labels, max_bytes=self.max_bytes)
-        subject.check(data)
-        if subject.fingerprint:  # Logits of the model's own form are taken for its own; the others lost something.
-            own_form = data.normalised == subject.emits_log_probabilities
-            if not own_form and not data.normalised:
-                raise DataError("this model ends in a log-softmax, and these logits do not; use `calibserve collect`")
-            data = replace(data, fingerprint=subject.fingerprint if own_form else None)
-        try:
-            return data.to(self.device)
-        except torch.OutOfMemoryError:
-            return data
-
-    def refit(
-        self, data: ValidationSet, method: Method, approaches: Sequence[int] | None, shift: bool, activate: Activate
-    ) -> Outcome:
-        use_cores(self.threads)
-        self.active.refresh()
-        rival = self._rival(data, activate)
-        trial = run_trial(data, method, approaches, shift=shift, rival=rival.calibration)
-        passed, verdict = judge(trial, rival.number)
-        calibration = trial.calibration
-        if self.subject.fingerprint:
-            calibration = calibration.model_copy(update={"fingerprint": self.subject.fingerprint})
-        if activate == "auto":
-            version, activated = self.store.add(calibration, verdict, passed, over=rival.number)
+    def refit(self, source: ValidationSet | RecentLabels, options: FitOptions, activate: Activate) -> Outcome:
+        """Fit an uploaded validation set, or the audit sample's labels."""
+        data = claim_for_model(source.data if isinstance(source, RecentLabels) else source, self.model)
+        rival, over = self._rival(data, activate)
+        trial = self._run_trial(data, options, rival)
+        if isinstance(source, RecentLabels) and source.are_biased:
+            verdict = Verdict(False, BIASED)
         else:
-            version, activated = self.store.add(calibration, f"activate={activate}; {verdict}", activate == "always")
-        self.active.refresh()
+            verdict = judge(trial, data, rival, self.drift.recent(), from_audit=isinstance(source, RecentLabels))
+        version, activated = self._store(stamp(trial.calibration, self.model), verdict, activate, over)
         return Outcome(version, activated, trial)
 
     def adopt(self, calibration: Calibration, activate: Activate) -> Outcome:
-        """Store a fitted file. It brings no rows, so there is nothing to compare it on."""
-        self.subject.check_calibration(calibration)
-        self._rival(calibration, activate)
-        version, activated = self.store.add(calibration, "uploaded as a file, with no comparison", activate != "never")
-        self.active.refresh()
-        return Outcome(version, activated)
+        """Store a fitted file. It brings no rows, so the gate judges only what the file says of itself."""
+        check_calibration(calibration, self.model)
+        rival, over = self._rival(calibration, activate)
+        return Outcome(*self._store(calibration, judge_file(calibration, rival, self.drift.recent()), activate, over))
 
-    def _rival(self, given: ValidationSet | Calibration, activate: Activate) -> Version:
-        """With no model of our own, the active version is all that says which model the callers have."""
-        rival = self.active.version
-        fitted = rival.calibration
-        if self.subject.fingerprint is None and fitted.classes is not None:
-            names = tuple(map(str, range(fitted.classes)))
+    def _rival(self, given: ValidationSet | Calibration, activate: Activate) -> tuple[Version, int | None]:
+        """The version to compare with, and the number that the store calls active at this moment."""
+        self.active.refresh()
+        over, rival = self.active.number_in_store, self.active.version
+        if self.model is None:  # Then only the active version says which model the callers have.
             try:
-                Subject(f"version {rival.number}", names, fitted.passes, fitted.fingerprint).check(given)
+                check_same_source(given, rival.calibration, f"version {rival.number}")
             except DataError as error:
                 if activate == "auto":
                     raise DataError(f"{error}. If the callers' model has changed, add activate=always") from None
-                return NO_VERSION
-        return rival
+                return NO_VERSION, over
+        return rival, over
+
+    def _run_trial(self, data: ValidationSet, options: FitOptions, rival: Version) -> Trial:
+        try:
+            return run_trial(data.to(self.device), **vars(options), rival=rival.calibration)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+        # The GPU is too full, so fit on the CPU. Outside the `except` block, the failed fit's tensors are freed.
+        torch.cuda.empty_cache()
+        return run_trial(data, **vars(options), rival=rival.calibration)
+
+    def _store(
+        self, calibration: Calibration, verdict: Verdict, activate: Activate, over: int | None
+    ) -> tuple[Version, bool]:
+        if activate == "auto":
+            stored = self.active.store.add(calibration, verdict.reason, verdict.passed, over)
+        else:
+            asked = "activated on request" if activate == "always" else "kept inactive on request"
+            stored = self.active.store.add(calibration, f"{asked}; {verdict.finding}", activate == "always")
+        self.active.refresh()
+        return stored
 
 
 def parse_approaches(text: str | None) -> list[int] | None:

@@ -10,7 +10,7 @@ from ...calibrators.maps import Map
 from ...calibrators.prediction import DEFAULT_POLICY
 
 if TYPE_CHECKING:
-    from .store import Version
+    from .versions import Version
 
 # The tables show these values, and those of the policy.
 _ERRORS = (0.01, 0.02, 0.05, 0.1)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...calibrators import Calibration, Policy, ValidationSet
 from ...calibrators.differences import Difference, differences, excess, share_difference
 from ...calibrators.profile import Profile
-from .store import Version
+from .versions import Version
 
 MIN_TRAFFIC_IMAGES = 200
 

@@ -1,219 +1,215 @@
-"""Immutable calibration versions and the history of which was active, in SQLite or PostgreSQL.
+"""One model's calibration versions, and the history of which was active.
 
-Rows are only ever added, each change in one transaction. Every row belongs to a scope, which names the model.
+Rows are only ever added, and each change is one transaction. Outside this file, "uncalibrated" has the number None.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-import sqlalchemy as sql
-from sqlalchemy import Column, Connection, Integer, Table, Text, func, select
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy import ColumnElement, Connection, Table, func, select
 
-from ...calibrators import Calibration
-from ..errors import RefusalError, StoreError
-
-FORMAT = 1
-IN_MEMORY = "sqlite://"
-
-_schema = sql.MetaData()
-_meta = Table("calibserve_meta", _schema, Column("format", Integer, nullable=False))
-_versions = Table(
-    "calibserve_versions",
-    _schema,
-    Column("scope", Text, primary_key=True),
-    Column("number", Integer, primary_key=True, autoincrement=False),
-    Column("created", Text, nullable=False),
-    Column("reason", Text, nullable=False),
-    Column("method", Text, nullable=False),
-    Column("rows", Integer, nullable=False),
-    Column("passes", Integer, nullable=False),
-    Column("calibration", Text, nullable=False),
-)
-_activations = Table(
-    "calibserve_activations",
-    _schema,
-    Column("id", Integer, primary_key=True),
-    Column("scope", Text, nullable=False, index=True),
-    Column("version", Integer, nullable=False),
-    Column("time", Text, nullable=False),
-    Column("cause", Text, nullable=False),
-    Column("returns_to", Integer),  # The activation that a rollback from this one restores.
-)
-
-_WRITE_LOCK = 0x63616C6962  # Any number, the same on every replica.
-# A database that has gone silent must turn into an error, not a wait.
-_POSTGRES_TIMEOUTS = {
-    "connect_timeout": "2",
-    "tcp_user_timeout": "5000",
-    "keepalives_idle": "2",
-    "keepalives_interval": "1",
-}
+from ...calibrators import Calibration, DataError
+from ..database import Database
+from ..errors import ConflictError, UnknownVersionError
+from ..schema import activations, versions, whole_versions
+from .versions import NO_VERSION, Version
 
 
-@dataclass(frozen=True, eq=False)
-class Version:
-    number: int | None
-    calibration: Calibration
-    created: datetime | None = None
-    reason: str = ""
+@dataclass(frozen=True)
+class VersionLine:
+    version: int
+    active: bool
+    created: str
+    method: str
+    rows: int
+    passes: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Activation:
+    version: int | None
+    time: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class History:
+    active: int | None
+    rollback_to: int | None
+    """The version that a rollback would restore, or null if it would leave the service uncalibrated."""
+    can_roll_back: bool
+    versions: list[VersionLine]
+    activations: list[Activation]
+
+
+class _Target(NamedTuple):
+    """An activation that a rollback can restore."""
+
+    version: int
+    returns_to: int | None
 
 
 class Store:
-    def __init__(self, url: str, scope: str) -> None:
-        self._engine, self._scope = _connect(url), scope
-        with self._transaction(write=True) as connection:
-            _schema.create_all(connection)
-            found = connection.scalar(select(_meta.c.format))
-            if found is None:
-                connection.execute(_meta.insert().values(format=FORMAT))
-            elif found != FORMAT:
-                raise StoreError(f"the store has format {found}, and this release reads {FORMAT}; upgrade calibserve")
+    def __init__(self, database: Database, scope: str) -> None:
+        self.database, self.scope = database, scope
+        self._has_whole_versions = database.has_table(whole_versions)  # A store of format 1 that is only read has not.
 
     def active_number(self) -> int | None:
-        with self._transaction() as connection:
-            latest = self._latest(connection)
-        return None if latest is None else int(latest.version)
+        with self.database.transaction() as connection:
+            return _active(self._latest(connection))
 
-    def get(self, number: int) -> Version:
-        with self._transaction() as connection:
+    def was_ever_active(self) -> bool:
+        with self.database.transaction() as connection:
+            return self._latest(connection) is not None
+
+    def get(self, number: int | None) -> Version:
+        with self.database.transaction() as connection:
             return self._get(connection, number)
 
-    def listing(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-        """A line for each version, and one for each activation, newest first."""
-        v, a = _versions.c, _activations.c
-        versions = select(v.number.label("version"), v.created, v.method, v.rows, v.passes, v.reason)
-        activations = select(a.version, a.time, a.cause)
-        with self._transaction() as connection:
-            history = connection.execute(activations.where(a.scope == self._scope).order_by(a.id.desc())).all()
-            stored = connection.execute(versions.where(v.scope == self._scope).order_by(v.number.desc())).all()
-        return [row._asdict() for row in stored], [row._asdict() for row in history]
+    def first_dropout_digest(self) -> str | None:
+        """The dropout of the earliest version that recorded one."""
+        if not self._has_whole_versions:
+            return None
+        digest = whole_versions.c.dropout_digest
+        query = select(digest).where(self._owns(whole_versions), digest.is_not(None)).order_by(whole_versions.c.number)
+        with self.database.transaction() as connection:
+            found: str | None = connection.scalar(query.limit(1))
+        return found
+
+    def history(self) -> History:
+        """Every version and every activation, newest first."""
+        v, a = versions.c, activations.c
+        stored = select(v.number, v.created, v.method, v.rows, v.passes, v.reason).where(self._owns(versions))
+        with self.database.transaction() as connection:
+            changes = connection.execute(select(activations).where(self._owns(activations)).order_by(a.id.desc())).all()
+            rows = connection.execute(stored.where(v.number > 0).order_by(v.number.desc())).all()
+            latest = changes[0] if changes else None
+            target = self._rollback_target(connection, latest)
+        return History(
+            active=_active(latest),
+            rollback_to=_active(target),
+            can_roll_back=target is not None,
+            versions=[VersionLine(number, number == _active(latest), *rest) for number, *rest in rows],
+            activations=[Activation(_active(change), change.time, change.cause) for change in changes],
+        )
 
     def add(
         self, calibration: Calibration, reason: str, activate: bool, over: int | Literal["any"] | None = "any"
     ) -> tuple[Version, bool]:
-        """Store a version, and say whether it became active. It does so only if version `over` still is."""
-        with self._transaction(write=True) as connection:
-            latest = self._latest(connection)
-            if activate and over not in ("any", active := latest and latest.version):
+        """Store a version, and say whether it became active. It does so only while version `over` is active."""
+        with self.database.transaction(exclusive=True) as connection:
+            if activate and over not in ("any", _active(self._latest(connection))):
                 activate = False
-                reason = f"version {active} became active during the refit, so the comparison no longer holds"
+                reason = "the active version changed during the refit, so the comparison no longer holds; refit again"
             version = self._insert(connection, calibration, reason)
             if activate:
-                self._record(connection, version.number, "refit", latest and latest.id)
+                self._activate(connection, version.number, "refit")
         return version, activate
 
     def seed(self, calibration: Calibration, reason: str) -> None:
         """Activate a first version, unless one has ever been active."""
-        with self._transaction(write=True) as connection:
+        with self.database.transaction(exclusive=True) as connection:
             if self._latest(connection) is None:
-                self._record(connection, self._insert(connection, calibration, reason).number, "shipped", None)
+                self._activate(connection, self._insert(connection, calibration, reason).number, "shipped")
 
     def start_with(self, calibration: Calibration, reason: str) -> None:
-        """Activate a file given at start-up, once: restarting with the same file must not undo a later refit."""
-        with self._transaction(write=True) as connection:
-            previous = self._latest(connection, _activations.c.cause == "start-up")
-            if previous is None or self._get(connection, previous.version).calibration != calibration:
-                latest = self._latest(connection)
-                self._record(
-                    connection, self._insert(connection, calibration, reason).number, "start-up", latest and latest.id
-                )
-
-    def activate(self, number: int) -> Version:
-        with self._transaction(write=True) as connection:
-            version, latest = self._get(connection, number), self._latest(connection)
-            if latest is None or latest.version != number:
-                self._record(connection, number, "activate", latest and latest.id)
-        return version
-
-    def roll_back(self) -> Version:
-        """Undo the latest activation. Repeated, it walks back through the history."""
-        with self._transaction(write=True) as connection:
-            latest = self._latest(connection)
-            earlier = latest and self._latest(connection, _activations.c.id == latest.returns_to)
-            if earlier is None:
-                raise RefusalError(409, "no version was active before this one; activate one by its number instead")
-            self._record(connection, earlier.version, "rollback", earlier.returns_to)
-            return self._get(connection, earlier.version)
-
-    def close(self) -> None:
-        self._engine.dispose()
-
-    def _latest(self, connection: Connection, *conditions: Any) -> Any:
-        query = select(_activations).where(_activations.c.scope == self._scope, *conditions)
-        return connection.execute(query.order_by(_activations.c.id.desc()).limit(1)).first()
-
-    def _get(self, connection: Connection, number: int) -> Version:
-        query = select(_versions).where(_versions.c.scope == self._scope, _versions.c.number == number)
-        if (row := connection.execute(query).first()) is None:
-            raise RefusalError(404, f"this model has no calibration version {number}; see GET /admin/calibrations")
-        return Version(
-            number, Calibration.parse(row.calibration.encode()), datetime.fromisoformat(row.created), row.reason
+        """Activate a file that was given at start-up, unless it has been active before. So a restart undoes nothing."""
+        once_active = select(activations.c.version).where(self._owns(activations))
+        alike = select(versions.c.calibration).where(
+            self._owns(versions),
+            versions.c.number.in_(once_active),
+            versions.c.method == calibration.method,
+            versions.c.rows == calibration.rows,
         )
+        with self.database.transaction(exclusive=True) as connection:
+            if not any(_is_stored_as(calibration, text) for text in connection.scalars(alike).all()):
+                self._activate(connection, self._insert(connection, calibration, reason).number, "start-up")
+
+    def activate(self, number: int) -> None:
+        with self.database.transaction(exclusive=True) as connection:
+            if _active(self._latest(connection)) != number:
+                self._activate(connection, number, "activate")
+
+    def roll_back(self, over: int | None) -> None:
+        """Undo the latest activation, if version `over` is still the active one."""
+        with self.database.transaction(exclusive=True) as connection:
+            latest = self._latest(connection)
+            if over != _active(latest):
+                raise ConflictError("the active version is not the one that was to be rolled back, so nothing changed")
+            if (target := self._rollback_target(connection, latest)) is None:
+                raise ConflictError(
+                    "there is nothing earlier to roll back to; activate a version by its number instead"
+                )
+            if target.version == 0 and self._row(connection, versions, 0) is None:
+                self._insert_format_1(connection, 0, NO_VERSION.calibration, "uncalibrated")
+            self._record(connection, target.version, "rollback", target.returns_to)
+
+    def _rollback_target(self, connection: Connection, latest: Any) -> _Target | None:
+        if latest is None or (latest.returns_to is None and latest.version == 0):
+            return None
+        earlier = self._latest(connection, activations.c.id == latest.returns_to)
+        return _Target(earlier.version, earlier.returns_to) if earlier else _Target(0, None)
+
+    def _get(self, connection: Connection, number: int | None) -> Version:
+        if number is None:
+            return NO_VERSION
+        if (row := self._row(connection, versions, number)) is None:
+            raise UnknownVersionError(f"this model has no calibration version {number}; see GET /admin/calibrations")
+        whole = self._row(connection, whole_versions, number) if self._has_whole_versions else None
+        try:
+            calibration = Calibration.parse((whole or row).calibration.encode())
+        except DataError as error:
+            raise ConflictError(f"version {number} cannot be read ({error}); refit, or activate another") from None
+        return Version(number, calibration, datetime.fromisoformat(row.created), row.reason)
 
     def _insert(self, connection: Connection, calibration: Calibration, reason: str) -> Version:
-        last = connection.scalar(select(func.max(_versions.c.number)).where(_versions.c.scope == self._scope))
-        number, created = (last or 0) + 1, _now()
-        row = calibration.model_dump(include={"method", "rows", "passes"}) | {
-            "calibration": calibration.model_dump_json()
-        }
-        connection.execute(
-            _versions.insert().values(scope=self._scope, number=number, created=created, reason=reason, **row)
-        )
+        number = (connection.scalar(select(func.max(versions.c.number)).where(self._owns(versions))) or 0) + 1
+        created = self._insert_format_1(connection, number, calibration, reason)
+        whole = {"dropout_digest": calibration.dropout_digest, "calibration": calibration.model_dump_json()}
+        connection.execute(whole_versions.insert().values(scope=self.scope, number=number, **whole))
         return Version(number, calibration, datetime.fromisoformat(created), reason)
 
-    def _record(self, connection: Connection, version: int | None, cause: str, returns_to: int | None) -> None:
-        row = {"scope": self._scope, "version": version, "time": _now(), "cause": cause, "returns_to": returns_to}
-        connection.execute(_activations.insert().values(row))
+    def _insert_format_1(self, connection: Connection, number: int, calibration: Calibration, reason: str) -> str:
+        row: dict[str, Any] = {
+            "method": calibration.method,
+            "rows": calibration.rows,
+            "passes": calibration.passes or 0,
+        }
+        row |= {"created": _now(), "reason": reason, "calibration": calibration.as_format_1()}
+        connection.execute(versions.insert().values(scope=self.scope, number=number, **row))
+        return str(row["created"])
 
-    @contextmanager
-    def _transaction(self, write: bool = False) -> Iterator[Connection]:
-        """Writers take turns across all replicas."""
-        try:
-            with self._engine.begin() as connection:
-                if write and connection.dialect.name == "sqlite":
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                elif write:
-                    # Neither waiting for the lock, nor a replica that hangs while it has it, may last.
-                    connection.exec_driver_sql("SET LOCAL lock_timeout = '15s'")
-                    connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
-                    connection.execute(select(func.pg_advisory_xact_lock(_WRITE_LOCK)))
-                yield connection
-        except SQLAlchemyError as error:
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise StoreError(f"the calibration store is unavailable ({cause}); check it, then retry") from error
+    def _activate(self, connection: Connection, number: int | None, cause: str) -> None:
+        latest = self._latest(connection)
+        self._record(connection, number, cause, latest and latest.id)
+
+    def _record(self, connection: Connection, number: int | None, cause: str, returns_to: int | None) -> None:
+        row = {"scope": self.scope, "version": number, "time": _now(), "cause": cause, "returns_to": returns_to}
+        connection.execute(activations.insert().values(row))
+
+    def _latest(self, connection: Connection, *conditions: ColumnElement[bool]) -> Any:
+        query = select(activations).where(self._owns(activations), *conditions)
+        return connection.execute(query.order_by(activations.c.id.desc()).limit(1)).first()
+
+    def _row(self, connection: Connection, table: Table, number: int) -> Any:
+        return connection.execute(select(table).where(self._owns(table), table.c.number == number)).first()
+
+    def _owns(self, table: Table) -> ColumnElement[bool]:
+        return table.c.scope == self.scope
 
 
-def exists(url: str) -> bool:
-    """False only for an SQLite file that opening the store would create."""
-    parsed = _parse(url)
-    return parsed.get_backend_name() != "sqlite" or Path(parsed.database or "").is_file()
+def _active(activation: Any) -> int | None:
+    return int(activation.version) if activation and activation.version else None
 
 
-def _parse(url: str) -> sql.URL:
+def _is_stored_as(calibration: Calibration, format_1_text: str) -> bool:
+    """Format 1 is what every release writes, and its maps and data digest are enough to recognise a fit."""
     try:
-        parsed = sql.make_url(url)
-    except (ArgumentError, ValueError):
-        parsed = None
-    if parsed is None or parsed.get_backend_name() not in ("sqlite", "postgresql", "postgres"):
-        # The address is not repeated, since it may hold a password.
-        raise StoreError("--store takes sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE")
-    return parsed
-
-
-def _connect(url: str) -> sql.Engine:
-    parsed = _parse(url)
-    if parsed.get_backend_name() != "sqlite":
-        parsed = parsed.set(drivername="postgresql+psycopg", query=_POSTGRES_TIMEOUTS | dict(parsed.query))
-        return sql.create_engine(parsed, pool_pre_ping=True, pool_size=2, pool_timeout=5)
-    if parsed.database in (None, "", ":memory:"):
-        one_connection = {"poolclass": sql.QueuePool, "pool_size": 1, "max_overflow": 0}
-        return sql.create_engine(IN_MEMORY, connect_args={"check_same_thread": False}, **one_connection)
-    return sql.create_engine(parsed.set(drivername="sqlite"))
+        return Calibration.parse(format_1_text.encode()).as_format_1() == calibration.as_format_1()
+    except DataError:
+        return False
 
 
 def _now() -> str:

@@ -1,17 +1,12 @@
 import sys
 from argparse import Namespace
 
-import numpy as np
 from tabulate import tabulate
 
 from ...models.images.folders import find_images
-from ..calibration import store
-from ..calibration.active_version import Active
-from ..calibration.compatibility import Subject
 from ..errors import SetupError
-from ..inference.answer import Answer, Choice, predict
-from ..wiring import open_store
-from .batches import batches, sampler_for
+from ..inference.answer import to_json
+from ..inference.predictor import Predictor
 
 
 def run(args: Namespace) -> None:
@@ -21,25 +16,19 @@ def run(args: Namespace) -> None:
         raise SetupError(f"there is no file {missing[0]}")
     if not files:
         raise SetupError(f"there are no images in {args.images[0]}")
-    sampler = sampler_for(len(files), settings)
-    subject = Subject.of(sampler)
-    # Answer as a server here would, but create no store, and put no file live in one.
-    url = settings.store if not settings.calibration and store.exists(settings.store) else store.IN_MEMORY
-    choice = Choice.of(Active(open_store(url, settings, subject, sampler)).version, args.approach)
-    table = np.concatenate([predict(sampler, [(pixels, choice)])[0] for pixels in batches(files, sampler)])
-    answer = Answer.of(table, subject, choice, sampler.passes, settings.ood_percentile)
+    predictor = Predictor.from_settings(settings, len(files))
+    answer = predictor.predict(files, approach=args.approach, top_k=args.top_k)
+    print(predictor.source, file=sys.stderr)
     if args.json:
-        sys.stdout.buffer.write(answer.as_json(args.top_k) + b"\n")
+        sys.stdout.buffer.write(to_json(answer) + b"\n")
         return
     rows = [
         {
             "image": str(file) if str(file).isprintable() else ascii(str(file)),
-            "entropy": f"{each['entropy']:.2f}",
-            "percentile": f"{ood['entropy_percentile']:.0%}{' OOD' * ood['flagged']}"
-            if (ood := each["ood"])
-            else "no fit",
-            "classes": ", ".join(f"{top['label']} {top['probability']:.1%}" for top in each["top"]),
+            "entropy": f"{each.entropy:.2f}",
+            "percentile": f"{each.ood.entropy_percentile:.0%}{' OOD' * each.ood.flagged}" if each.ood else "no fit",
+            "classes": ", ".join(f"{top.label} {top.probability:.1%}" for top in each.top),
         }
-        for file, each in zip(files, answer.as_dict(args.top_k)["predictions"], strict=True)
+        for file, each in zip(files, answer.predictions, strict=True)
     ]
     print(tabulate(rows, "keys", disable_numparse=True))

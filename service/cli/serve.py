@@ -8,7 +8,7 @@ from ..monitoring.logs import log_as_json
 
 def run(args: Namespace) -> None:
     log_as_json(args.settings.log_level)
-    serve(args.settings)
+    status = serve(args.settings)
     logging.shutdown()
     # A refit that outlasted the drain cannot be interrupted, and a normal exit would wait for it. The store is safe.
-    os._exit(0)
+    os._exit(status)

@@ -2,53 +2,33 @@
 
 import base64
 import binascii
-import codecs
 import io
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
 from numpy.typing import NDArray
-from PIL import Image
 from starlette.datastructures import Headers
 
 from ...calibrators.files.arrays import read_npy
-from ...models.errors import ImageError
-from ...models.images.decoding import check_size, open_image
-from ...models.images.preprocessing import Pixels, Preprocessing
-from ..errors import RefusalError
-from .request_body import PartSplitter, json_object, multipart_boundary
+from ..inference.pending_image import PendingImage
+from .errors import RefusalError
+from .multipart import multipart_boundary, split_parts
+from .request_body import is_json, json_object
 
 _DATA_URL = re.compile(r"\s*data:[^,]{0,200},")
 _TO_STANDARD_BASE64 = bytes.maketrans(b"-_", b"+/")
 
 
-@dataclass(frozen=True)
-class Picture:
-    name: str
-    source: bytes | Pixels
-    area: int
-
-    def decode(self, preprocessing: Preprocessing) -> Pixels:
-        with _naming(self.name):
-            if isinstance(self.source, bytes):
-                return preprocessing(open_image(self.source))
-            if self.source.shape == preprocessing.shape and preprocessing.resize == preprocessing.size:
-                return self.source
-            return preprocessing(Image.fromarray(self.source[..., 0] if self.source.shape[2] == 1 else self.source))
-
-
-def from_body(body: bytes, headers: Headers, most: int) -> list[Picture]:
-    """The bytes decide, since `curl --data-binary` calls everything a form. Only a claim of JSON is held to."""
+def from_body(body: bytes, headers: Headers, most: int) -> list[PendingImage]:
+    """The bytes decide the form, since `curl --data-binary` calls everything a form. A claim of JSON must be true."""
     if not body:
         raise RefusalError(422, 'the body is empty; send an image\'s bytes, multipart files or {"images": [base64]}')
     if boundary := multipart_boundary(headers):
         return _from_parts(body, boundary, most)
-    if body[:256].removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")):
+    if is_json(body):
         images = json_object(body).get("images")
         if not isinstance(images, list):
             raise RefusalError(422, 'the JSON body must be {"images": [base64, ...]}')
@@ -60,24 +40,22 @@ def from_body(body: bytes, headers: Headers, most: int) -> list[Picture]:
     return from_encoded([body], most)
 
 
-def from_encoded(files: Sequence[bytes], most: int) -> list[Picture]:
+def from_encoded(files: Sequence[bytes], most: int) -> list[PendingImage]:
     check_count(len(files), most)
-    return [_encoded(f"image {index}", data) for index, data in enumerate(files)]
+    return [PendingImage.from_bytes(f"image {index}", data) for index, data in enumerate(files)]
 
 
-def from_base64(texts: Sequence[Any], most: int) -> list[Picture]:
+def from_base64(texts: Sequence[Any], most: int) -> list[PendingImage]:
     check_count(len(texts), most)
     return from_encoded([_from_base64(f"image {index}", text) for index, text in enumerate(texts)], most)
 
 
-def from_array(array: NDArray[Any], most: int) -> list[Picture]:
+def from_array(array: NDArray[Any], most: int) -> list[PendingImage]:
     images = array[None] if array.ndim == 3 and array.shape[2] == 3 else array
     if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] not in (1, 3) or 0 in images.shape[1:]:
         raise RefusalError(422, f"pixels must be uint8 shaped [N, H, W, 3], not {array.dtype} {list(array.shape)}")
     check_count(len(images), most)
-    _, height, width, _ = images.shape
-    check_size(width, height)
-    return [Picture(f"image {index}", image, height * width) for index, image in enumerate(images)]
+    return [PendingImage.from_pixels(f"image {index}", image) for index, image in enumerate(images)]
 
 
 def check_count(count: int, most: int) -> None:
@@ -87,23 +65,13 @@ def check_count(count: int, most: int) -> None:
         raise RefusalError(413, f"{count} images are over the limit of {most} a request; send fewer at once")
 
 
-def _from_parts(body: bytes, boundary: bytes, most: int) -> list[Picture]:
-    splitter = PartSplitter(boundary, io.BytesIO, most)
-    splitter.write(body)
-    parts = splitter.finish()
+def _from_parts(body: bytes, boundary: bytes, most: int) -> list[PendingImage]:
+    parts = split_parts(body, boundary, most)
     check_count(len(parts), most)
-    for part in parts:
-        part.file.seek(0)
     return [
-        _encoded(f"image {i} ({(part.filename or part.name)[:100]!r})", part.file.read())
+        PendingImage.from_bytes(f"image {i} ({(part.filename or part.name)[:100]!r})", part.read())
         for i, part in enumerate(parts)
     ]
-
-
-def _encoded(name: str, data: bytes) -> Picture:
-    with _naming(name):
-        image = open_image(data)
-    return Picture(name, data, image.width * image.height)
 
 
 def _from_base64(name: str, text: Any) -> bytes:
@@ -116,11 +84,3 @@ def _from_base64(name: str, text: Any) -> bytes:
         return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
     except binascii.Error:
         raise RefusalError(422, f"{name} is not base64; send the file's bytes, as no URL or path is fetched") from None
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ImageError as error:
-        raise type(error)(f"{name}: {error}") from None

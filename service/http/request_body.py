@@ -1,46 +1,81 @@
-"""Request bodies as bounded bytes: streamed, unpacked and split into parts. Nothing here knows what they mean."""
+"""Request bodies as bounded bytes, streamed and unpacked. Nothing here knows what they mean."""
 
 import asyncio
+import codecs
+import time
 import zlib
-from collections.abc import AsyncIterator, Callable, Coroutine
-from dataclasses import dataclass
-from typing import IO, Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable
+from typing import Any, TypeVar
 
-from python_multipart import MultipartParser
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import parse_options_header
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 
 from ...calibrators.files.arrays import parse_json
-from ..errors import RefusalError
+from ..inference.admission import Work
+from ..wiring import Service
+from . import connection
+from .errors import RefusalError
 
 T = TypeVar("T")
 
-IDLE_SECONDS = 30
-# Parsed, a JSON value takes up to 80 bytes, and holds up every other thread while it is read.
+# Once parsed, a JSON value takes up to 80 bytes, and no other thread runs while it is being read.
 MAX_JSON_VALUES = 2_000_000
+MIN_BYTES_A_SECOND = 8 * 2**10
+
+# The memory that a request takes however small its body is.
+_REQUEST_BYTES = 2**16
+
+
+async def read_body(request: Request, service: Service, limit: int | None = None) -> bytes:
+    """The whole body, unpacked. Its bytes are claimed from admission as they arrive."""
+    start, limit = time.perf_counter(), limit or service.settings.max_body_bytes
+    scheduler, ticket = service.scheduler, request.state.ticket
+    compressed = is_compressed(request.headers)
+    scheduler.admission.hold(ticket, _REQUEST_BYTES)
+    pieces = []
+    async for chunk in chunks(request, limit):
+        scheduler.admission.hold(ticket, len(chunk))
+        pieces.append(chunk)
+    body = b"".join(pieces)
+    if compressed:
+        body = await scheduler.parse(ticket, Work("gzip", 1e-3 + 1e-8 * len(body)), decompress, body, limit)
+        scheduler.admission.hold(ticket, len(body))
+    service.prometheus.stage("read", time.perf_counter() - start)
+    return body
+
+
+def parsing_work(body: bytes) -> Work:
+    """JSON and multipart bodies have to be scanned, and the others little more than copied."""
+    if body.startswith(b"--"):
+        return Work("multipart", 5e-9 * len(body))
+    return Work("JSON", 5e-9 * len(body)) if is_json(body) else Work("binary", 5e-10 * len(body))
 
 
 async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
-    """Refuses a declared length before reading anything, and a chunked body as soon as it passes the limit."""
+    """Stream a body, refusing one that is too large, or that falls too far behind the slowest rate that we accept."""
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large(limit)
-    stream, size = request.stream(), 0
-    while True:
+    now, patience = asyncio.get_running_loop().time, connection.PATIENCE_SECONDS
+    size, seconds_left, has_more = 0, patience, True
+    while has_more:
+        start = now()
         try:
-            async with asyncio.timeout(IDLE_SECONDS):
-                chunk = await anext(stream, b"")
+            async with asyncio.timeout(seconds_left):
+                message = await request.receive()
         except TimeoutError:
-            raise RefusalError(408, f"no part of the body came for {IDLE_SECONDS} seconds; send it again") from None
-        if not chunk:
-            return
+            raise RefusalError(
+                408, f"the body stopped, or came too slowly, for {patience:g} s; send it again"
+            ) from None
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk, has_more = message["body"], message["more_body"]
         if (size := size + len(chunk)) > limit:
             raise too_large(limit)
+        seconds_left = min(patience, seconds_left - (now() - start) + len(chunk) / MIN_BYTES_A_SECOND)
         yield chunk
 
 
-async def unless_abandoned(request: Request, work: Coroutine[Any, Any, T]) -> T:
+async def unless_abandoned(request: Request, work: Awaitable[T]) -> T:
     """Cancel `work` if the caller hangs up. The body must have been read."""
     task, hang_up = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     hang_up.add_done_callback(lambda _: task.cancel())
@@ -74,6 +109,10 @@ def decompress(body: bytes, limit: int) -> bytes:
     return data
 
 
+def is_json(body: bytes) -> bool:
+    return body[:256].removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"["))
+
+
 def json_object(body: bytes) -> dict[str, Any]:
     if len(body) > MAX_JSON_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_JSON_VALUES:
         raise RefusalError(413, f"a JSON body may hold {MAX_JSON_VALUES:,} values at most; send binary data instead")
@@ -84,69 +123,3 @@ def json_object(body: bytes) -> dict[str, Any]:
 
 def too_large(limit: int) -> RefusalError:
     return RefusalError(413, f"the body is over the limit of {limit:,} bytes; send less at once")
-
-
-def multipart_boundary(headers: Headers) -> bytes | None:
-    kind, options = parse_options_header(headers.get("content-type"))
-    return options.get(b"boundary") if kind.lower() == b"multipart/form-data" else None
-
-
-@dataclass
-class Part:
-    file: IO[bytes]
-    name: str = ""
-    filename: str = ""
-
-
-class PartSplitter:
-    """Writes each part of a multipart body, as it arrives, to a file from `open_file`."""
-
-    def __init__(self, boundary: bytes, open_file: Callable[[], IO[bytes]], most: int) -> None:
-        self._open_file, self._most = open_file, most
-        self._parts: list[Part] = []
-        self._header = bytearray()
-        self._ended = False
-        callbacks: Any = {
-            "on_part_begin": self._begin,
-            "on_header_value": lambda data, start, end: self._header.extend(data[start:end]),
-            "on_header_end": self._end_header,
-            "on_part_data": lambda data, start, end: self._parts[-1].file.write(data[start:end]),
-            "on_end": self._end,
-        }
-        try:
-            self._parser = MultipartParser(boundary, callbacks)
-        except FormParserError as error:
-            raise _malformed(error) from None
-
-    def write(self, data: bytes) -> None:
-        try:
-            self._parser.write(data)
-        except FormParserError as error:
-            raise _malformed(error) from None
-
-    def finish(self) -> list[Part]:
-        if not self._ended:
-            raise _malformed("it ends before its closing boundary")
-        del self._parser  # It refers back to us, and the cycle would keep the files until the next collection.
-        return self._parts
-
-    def _begin(self) -> None:
-        if len(self._parts) == self._most:
-            raise RefusalError(413, f"the body has more than the limit of {self._most} parts; send fewer at once")
-        self._parts.append(Part(self._open_file()))
-
-    def _end_header(self) -> None:
-        kind, options = parse_options_header(bytes(self._header))
-        self._header.clear()
-        if kind == b"form-data":
-            part = self._parts[-1]
-            part.name, part.filename = (
-                options.get(key, b"").decode(errors="replace") for key in (b"name", b"filename")
-            )
-
-    def _end(self) -> None:
-        self._ended = True
-
-
-def _malformed(cause: object) -> RefusalError:
-    return RefusalError(400, f"the multipart body is malformed: {cause}")

@@ -6,14 +6,17 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 import uvicorn
 
 from ..errors import SetupError
 from ..settings import Settings
-from ..wiring import Service, build_service
+from ..wiring import Service
 from .app import create_app
+from .connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +29,14 @@ class _DrainingServer(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 create_app(service),
+                http=Connection,
+                lifespan="off",
                 log_config=None,
                 access_log=False,
                 server_header=False,
                 proxy_headers=False,
                 ws="none",
-                timeout_keep_alive=75,  # Longer than a load balancer's, so that it is the one to close.
+                timeout_keep_alive=service.settings.keep_alive_seconds,
                 timeout_graceful_shutdown=service.settings.drain_seconds,
             )
         )
@@ -41,33 +46,47 @@ class _DrainingServer(uvicorn.Server):
         assert sockets
         host, port = sockets[0].getsockname()[:2]
         url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        log.info("serving %s at %s", self._service.subject.name, url, extra={"fields": {"url": url}})
+        log.info("serving %s at %s", self._service.predictor.name, url, extra={"fields": {"url": url}})
+
+    async def on_tick(self, counter: int) -> bool:
+        """Exit once a worker has died, since Docker restarts a container that exits, but not an unhealthy one."""
+        return await super().on_tick(counter) or not self._service.is_live
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self.force_exit = self._service.draining and sig == signal.SIGINT
-        self._service.draining = True
+        self.force_exit = self._service.is_draining and sig == signal.SIGINT
+        self._service.is_draining = True
         delay = self._service.settings.drain_delay if sig == signal.SIGTERM else 0
         threading.Timer(delay, setattr, (self, "should_exit", True)).start()
 
 
-def serve(settings: Settings) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # As a container's first process, we get no default.
-    listener = _bind(settings.host, settings.port)
-    server = _DrainingServer(build_service(settings))
+def serve(settings: Settings) -> int:
+    """Serve until told to stop, and return the exit status."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # A container's first process has no default handler.
+    with _claimed_port(settings.host, settings.port) as listener:
+        service = Service(settings)
+    server = _DrainingServer(service)
     # torch leaves a million objects behind, and each full collection would stall every request to look at them.
     gc.collect()
     gc.freeze()
-    # The worker gives the interpreter up at every tensor operation, and by default may wait 5 ms to get it back.
+    # A worker gives up the interpreter at every array operation, and by default may wait 5 ms to get it back.
     sys.setswitchinterval(0.0005)
+    service.start()
     server.run([listener])
+    status = 0 if service.is_live else 1
+    service.stop()
+    return status
 
 
-def _bind(host: str, port: int) -> socket.socket:
-    """Claim the port before the slow work of loading; connections are refused until we listen."""
+@contextmanager
+def _claimed_port(host: str, port: int) -> Iterator[socket.socket]:
+    """Hold the port during the slow work of loading, so that a clash shows at once. Connections are still refused."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # A former server's connections may linger.
     try:
         listener.bind((host, port))
     except OSError as error:
         raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}; change --host or --port") from None
-    return listener
+    # Until we listen, that option would also let a second server bind the same port.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+    yield listener
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -9,15 +9,16 @@ from typing import IO
 
 from starlette.requests import Request
 
-from ..errors import RefusalError
-from .request_body import Part, PartSplitter, chunks, is_compressed, multipart_boundary
+from .errors import RefusalError
+from .multipart import Part, PartSplitter, multipart_boundary
+from .request_body import chunks, is_compressed
 
 _WRITE_BYTES = 2**22
 
 
 @asynccontextmanager
 async def received(request: Request, limit: int) -> AsyncIterator[tuple[IO[bytes], IO[bytes] | None]]:
-    """The file, and the labels if they came apart. They have no names, so not even `kill -9` leaves them behind."""
+    """The upload, and its labels if they came apart. The files have no names, so `kill -9` leaves nothing behind."""
     if is_compressed(request.headers):
         raise RefusalError(415, "send the file with no Content-Encoding; np.savez_compressed makes it small")
     with ExitStack() as files:

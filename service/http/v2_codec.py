@@ -1,36 +1,31 @@
 """The Open Inference Protocol's request and reply, in JSON or with the binary tensor extension."""
 
+import gzip
 import math
 import struct
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, ValidationError
 
-from ...calibrators.scores import SCORES
-from ..errors import RefusalError
+from ...calibrators.errors import describe_problems
 from ..inference.answer import Answer
+from ..inference.options import Options
+from ..inference.pending_image import PendingImage
 from . import image_inputs
+from .errors import RefusalError
 from .request_body import json_object
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
-_NEED_A_FIT = {**{f"{score}_percentile": "FP64" for score in SCORES}, "ood_flagged": "BOOL"}
-_ALWAYS = {
-    "probabilities": "FP64",
-    "label": "BYTES",
-    "class_index": "INT64",
-    "confidence": "FP64",
-    **dict.fromkeys(SCORES, "FP64"),
-}
+_DATATYPES = {"f": "FP64", "i": "INT64", "b": "BOOL", "U": "BYTES"}
 _UNSUPPORTED = ("classification", "shared_memory_region")
 
 
 class Parameters(BaseModel, extra="allow"):
-    approach: int | None = Field(default=None, ge=1, le=3)
     binary_data_output: bool = False
     binary_data: bool | None = None
     binary_data_size: int | None = Field(default=None, ge=0)
@@ -39,7 +34,7 @@ class Parameters(BaseModel, extra="allow"):
 class Input(BaseModel):
     name: str
     shape: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(max_length=4)
-    datatype: Literal["BYTES", "UINT8"]
+    datatype: str
     data: list[Any] | None = None
     parameters: Parameters | None = None
 
@@ -58,67 +53,84 @@ class InferRequest(BaseModel):
 
 class Reply(NamedTuple):
     content: bytes
-    header_length: int | None
-    """Where the JSON ends, if binary tensors follow it."""
-
-
-def output_types(fitted: bool) -> dict[str, str]:
-    return _ALWAYS | _NEED_A_FIT if fitted else _ALWAYS
+    headers: dict[str, str]
 
 
 def parse_request(
-    body: bytes, header_length: str | None, fitted: bool, most: int
-) -> tuple[InferRequest, list[image_inputs.Picture]]:
+    body: bytes, header_length: str | None, most: int
+) -> tuple[InferRequest, Options, list[PendingImage]]:
     if header_length is not None and not (
         header_length.isdecimal() and len(header_length) < 12 and int(header_length) <= len(body)
     ):
         raise RefusalError(400, f"{HEADER_LENGTH} must be the length of the JSON at the start of the body")
     split = len(body) if header_length is None else int(header_length)
+    if body and not split:  # A raw binary request: the body is the one input, and every output is binary.
+        request = InferRequest.model_construct(inputs=[], parameters=Parameters(binary_data_output=True))
+        return request, Options(), image_inputs.from_encoded([body], most)
     try:
         request = InferRequest.model_validate(json_object(body[:split]))
+        given = request.parameters.model_extra or {} if request.parameters else {}
+        options = Options(**{name: value for name, value in given.items() if name in Options.model_fields})
     except ValidationError as error:
-        first = error.errors()[0]
-        raise RefusalError(400, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise RefusalError(400, describe_problems(error.errors())) from None
     for parameters in [request.inputs[0].parameters, *(output.parameters for output in request.outputs or [])]:
         if asked := [name for name in _UNSUPPORTED if getattr(parameters, name, None)]:
             raise RefusalError(400, f"the {asked[0]} parameter is not supported; ask for `label` and `probabilities`")
-    if unknown := [output.name[:40] for output in request.outputs or [] if output.name not in output_types(fitted)]:
-        raise RefusalError(
-            400, f"there is no output {unknown[0]!r} at present; there are {', '.join(output_types(fitted))}"
-        )
-    return request, _pictures(request.inputs[0], body[split:], most)
+    return request, options, _images(request.inputs[0], body[split:], most)
 
 
-def render_reply(request: InferRequest, answer: Answer, model_name: str) -> Reply:
-    best = answer.probabilities.argmax(1)
-    values: dict[str, Any] = {
-        "probabilities": answer.probabilities,
-        "label": np.array([answer.label(index) for index in best], object),
-        "class_index": best,
-        "confidence": answer.probabilities.max(1),
-        **answer.scores,
-        **{f"{name}_percentile": each for name, each in answer.percentiles.items()},
-        "ood_flagged": answer.flagged,
-    }
-    types = output_types(fitted=answer.flagged is not None)
+def output_tensors(answer: Answer) -> dict[str, NDArray[Any]]:
+    """A tensor for each field of the images' answers, with a row for each image. A field that is null has none."""
+    rows = [vars(each) | (vars(each.ood) if each.ood else {}) for each in answer.predictions]
+    for row in rows:
+        del row["top"], row["ood"]
+        row["ood_flagged"], row["audit_id"] = row.pop("flagged", None), row["audit_id"] or ""
+        if (classes := row["prediction_set"]) is not None:
+            row["prediction_set"] = np.zeros(len(row["probabilities"]), bool)
+            row["prediction_set"][[each.class_index for each in classes]] = True
+    names = ["probabilities", *(name for name, value in rows[0].items() if value is not None)]
+    return {name: np.array([row[name] for row in rows]) for name in dict.fromkeys(names)}
+
+
+def datatype(tensor: NDArray[Any]) -> str:
+    return _DATATYPES[tensor.dtype.kind]
+
+
+def render_reply(answer: Answer, request: InferRequest, model_name: str, compress: bool) -> Reply:
+    tensors = output_tensors(answer)
     all_binary = (request.parameters or Parameters()).binary_data_output
     outputs, blobs = [], []
-    for output in request.outputs or [Output(name=name) for name in types]:
-        array, binary = values[output.name], output.parameters and output.parameters.binary_data
-        described = {"name": output.name, "datatype": types[output.name], "shape": array.shape}
+    for output in request.outputs or [Output(name=name) for name in tensors]:
+        if (array := tensors.get(output.name)) is None:
+            raise RefusalError(400, f"there is no output {output.name[:40]!r} now; there are {', '.join(tensors)}")
+        described = {"name": output.name, "datatype": datatype(array), "shape": array.shape}
+        binary = output.parameters and output.parameters.binary_data
         if all_binary if binary is None else binary:
             blobs.append(_to_bytes(array))
             outputs.append(described | {"parameters": {"binary_data_size": len(blobs[-1])}})
         else:
             outputs.append(described | {"data": array.reshape(-1).tolist()})
-    version, approach = answer.choice
-    used = {"calibration_version": version.number or 0, "method": version.calibration.method, "approach": int(approach)}
+    used = answer.calibration
+    parameters = {"calibration_version": used.version or 0, "method": used.method, "approach": used.approach}
     identity = {"model_name": model_name, "model_version": "1"} | ({} if request.id is None else {"id": request.id})
-    header = orjson.dumps({**identity, "parameters": used, "outputs": outputs})
-    return Reply(b"".join([header, *blobs]), len(header) if blobs else None)
+    header = orjson.dumps({**identity, "parameters": parameters, "outputs": outputs})
+    content, headers = b"".join([header, *blobs]), {"Content-Type": "application/json"}
+    if blobs:
+        headers = {"Content-Type": "application/octet-stream", HEADER_LENGTH: str(len(header))}
+    return (
+        Reply(gzip.compress(content, 1), headers | {"Content-Encoding": "gzip"})
+        if compress
+        else Reply(content, headers)
+    )
 
 
-def _pictures(tensor: Input, binary: bytes, most: int) -> list[image_inputs.Picture]:
+def _images(tensor: Input, binary: bytes, most: int) -> list[PendingImage]:
+    if tensor.datatype not in ("BYTES", "UINT8"):
+        raise RefusalError(
+            400,
+            f"the input is {tensor.datatype[:20]}, but this service resizes and normalises images itself; send image "
+            f"files as BYTES, or their pixels from 0 to 255 as UINT8 [N, H, W, 3]",
+        )
     size = tensor.parameters and tensor.parameters.binary_data_size
     if (size or 0) != len(binary):
         raise RefusalError(400, f"binary_data_size is {size or 0}, and {len(binary)} bytes follow the JSON")
@@ -163,6 +175,6 @@ def _split(binary: bytes, count: int) -> Iterator[bytes]:
 
 
 def _to_bytes(array: NDArray[Any]) -> bytes:
-    if array.dtype != object:
+    if array.dtype.kind != "U":
         return array.tobytes()
-    return b"".join(struct.pack("<I", len(encoded)) + encoded for encoded in map(str.encode, array))
+    return b"".join(struct.pack("<I", len(encoded)) + encoded for encoded in map(str.encode, array.tolist()))

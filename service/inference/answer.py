@@ -1,106 +1,137 @@
-"""From pixels or logits to an answer. The routes, the inference protocol and the command line all come through here."""
+"""An answer's fields. The JSON, its OpenAPI schema, the V2 tensors and the commands' output all follow from these."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
+from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 import orjson
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from pydantic import ConfigDict, GetPydanticSchema, with_config
 
-from ...calibrators import Approach, DataError
-from ...calibrators.scores import SCORES
-from ...models.images.preprocessing import Pixels
-from ..calibration.compatibility import Subject
-from ..calibration.store import Version
+from ...calibrators import Prediction
+from ...calibrators.errors import TooLargeError
 
-if TYPE_CHECKING:
-    from ...models.sampling.sampler import Sampler
+# Each class in a prediction set takes about 80 bytes of JSON.
+MAX_SET_ENTRIES = 1_000_000
 
-Table: TypeAlias = NDArray[np.float64]
-"""A row for each image: its probabilities, its three scores, and their percentiles once there has been a fit."""
-
-
-class Choice(NamedTuple):
-    """Made once as a request arrives, so that all of its answer comes from one version."""
-
-    version: Version
-    approach: Approach
-
-    @classmethod
-    def of(cls, version: Version, approach: int | None) -> Self:
-        return cls(version, version.calibration.choose(approach))
-
-
-def predict(sampler: "Sampler", batch: Sequence[tuple[Pixels, Choice]]) -> list[Table]:
-    """Sample several requests' images together, then recalibrate and score each as it chose."""
-    logits = sampler(np.concatenate([pixels for pixels, _ in batch])).logits
-    tables = {choice: score(logits, choice) for choice in {choice for _, choice in batch}}
-    ends = np.cumsum([len(pixels) for pixels, _ in batch])
-    return [tables[choice][end - len(pixels) : end] for (pixels, choice), end in zip(batch, ends, strict=True)]
-
-
-@torch.inference_mode()
-def score(logits: Tensor, choice: Choice) -> Table:
-    probabilities, scores = choice.version.calibration.apply(logits, choice.approach)
-    return torch.cat([probabilities, scores.T], 1).cpu().numpy()
+Probabilities: TypeAlias = Annotated[NDArray[np.float64], GetPydanticSchema(lambda _, schema: schema(list[float]))]
 
 
 @dataclass(frozen=True)
+class RankedClass:
+    label: str
+    class_index: int
+    probability: float
+
+
+@dataclass(frozen=True)
+class Ood:
+    """How unusual the image is. Each percentile is the share of validation images that scored lower."""
+
+    flagged: bool
+    """Whether the novelty percentile is above the service's threshold."""
+    novelty_percentile: float | None
+    """Null for a version that has no novelty detector. The flag then follows the entropy percentile."""
+    entropy_percentile: float
+    variation_ratio_percentile: float
+    mutual_information_percentile: float
+
+
+@dataclass(frozen=True)
+class ImageAnswer:
+    label: str
+    class_index: int
+    confidence: float
+    decision: Literal["accept", "review"] | None
+    """Whether the label may be used unchecked, at the error rate that was asked for. Null before any fit."""
+    prediction_set: list[RankedClass] | None
+    """The classes that may be the true one, at the coverage that was asked for. Null before any fit."""
+    top: list[RankedClass]
+    probabilities: Probabilities
+    entropy: float
+    """In nats."""
+    variation_ratio: float
+    """One minus the confidence."""
+    mutual_information: float
+    """In nats."""
+    ood: Ood | None
+    """Null before any fit."""
+    audit_id: str | None
+    """Set where the image was drawn for audit. Post its true label to /v1/feedback."""
+
+
+@dataclass(frozen=True)
+class CalibrationUsed:
+    version: int | None
+    method: str
+    approach: int
+
+
+@with_config(ConfigDict(use_attribute_docstrings=True))
+@dataclass(frozen=True)
 class Answer:
-    subject: Subject
-    choice: Choice
+    model: str
     passes: int
-    probabilities: Table
-    scores: dict[str, Table]
-    percentiles: dict[str, Table]
-    """Empty before any fit."""
-    flagged: NDArray[np.bool_] | None
+    calibration: CalibrationUsed
+    predictions: list[ImageAnswer]
+    """One for each image, in order."""
 
-    @classmethod
-    def of(cls, table: Table, subject: Subject, choice: Choice, passes: int, ood_percentile: float) -> Self:
-        if not (finite := np.isfinite(table).all(1)).all():
-            raise DataError(f"image {finite.argmin()}: the model gives NaN or infinity for it, so there is no answer")
-        fitted = choice.approach in choice.version.calibration.references
-        classes = table.shape[1] - len(SCORES) * (1 + fitted)
-        columns = table[:, classes:].T
-        percentiles = dict(zip(SCORES, columns[len(SCORES) :], strict=False))
-        flagged = percentiles["entropy"] > ood_percentile if fitted else None
-        scores = dict(zip(SCORES, columns, strict=False))
-        return cls(subject, choice, passes, table[:, :classes], scores, percentiles, flagged)
 
-    def label(self, index: int) -> str:
-        return str(index) if self.subject.labels is None else self.subject.labels[index]
+def to_json(content: object) -> bytes:
+    return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
 
-    def as_dict(self, top_k: int) -> dict[str, Any]:
-        order = np.argsort(-self.probabilities, axis=1, kind="stable")[:, :top_k]
-        best = np.take_along_axis(self.probabilities, order, 1).tolist()
-        scores = {name: values.tolist() for name, values in self.scores.items()}
-        percentiles = {f"{name}_percentile": values.tolist() for name, values in self.percentiles.items()}
 
-        def prediction(row: int, ranked: list[int]) -> dict[str, Any]:
-            pairs = zip(ranked, best[row], strict=True)
-            top = [{"label": self.label(index), "class_index": index, "probability": each} for index, each in pairs]
-            ood = {name: values[row] for name, values in percentiles.items()}
-            return {
-                "label": top[0]["label"],
-                "class_index": ranked[0],
-                "confidence": best[row][0],
-                "top": top,
-                "probabilities": np.ascontiguousarray(self.probabilities[row]),
-                **{name: values[row] for name, values in scores.items()},
-                "ood": None if self.flagged is None else {"flagged": bool(self.flagged[row]), **ood},
-            }
+def image_answers(
+    prediction: Prediction[NDArray[Any]], labels: Sequence[str] | None, top_k: int, audit_ids: Sequence[str | None]
+) -> list[ImageAnswer]:
+    """Turn a calibration's arrays into one answer for each image. Without `labels`, a class is named by its index."""
+    probabilities = np.ascontiguousarray(prediction.probabilities)
+    rows = len(probabilities)
 
-        version, approach = self.choice
-        return {
-            "model": self.subject.name,
-            "passes": self.passes,
-            "calibration": {"version": version.number, "method": version.calibration.method, "approach": int(approach)},
-            "predictions": [prediction(row, ranked) for row, ranked in enumerate(order.tolist())],
-        }
+    def column(name: str) -> list[Any]:
+        values = getattr(prediction, name)
+        return [None] * rows if values is None else list(values.tolist())
 
-    def as_json(self, top_k: int) -> bytes:
-        return orjson.dumps(self.as_dict(top_k), option=orjson.OPT_SERIALIZE_NUMPY)
+    order = np.argsort(-probabilities, axis=1, kind="stable")
+    in_top = np.broadcast_to(np.arange(order.shape[1]) < top_k, order.shape)
+    tops = _ranked(probabilities, order, in_top, labels)
+    sets: Sequence[list[RankedClass] | None] = [None] * rows
+    if prediction.prediction_set is not None:
+        if np.count_nonzero(prediction.prediction_set) > MAX_SET_ENTRIES:
+            raise TooLargeError(f"the prediction sets would list over {MAX_SET_ENTRIES:,} classes; send fewer rows")
+        sets = _ranked(probabilities, order, prediction.prediction_set[np.arange(rows)[:, None], order], labels)
+    oods = list(zip(*(column(field.name) for field in fields(Ood)), strict=True))
+    accepted, entropy = column("accepted"), column("entropy")
+    variation_ratio, mutual_information = column("variation_ratio"), column("mutual_information")
+    return [
+        ImageAnswer(
+            label=top[0].label,
+            class_index=top[0].class_index,
+            confidence=top[0].probability,
+            decision=None if accepted[row] is None else "accept" if accepted[row] else "review",
+            prediction_set=sets[row],
+            top=top,
+            probabilities=probabilities[row],
+            entropy=entropy[row],
+            variation_ratio=variation_ratio[row],
+            mutual_information=mutual_information[row],
+            ood=None if prediction.flagged is None else Ood(*oods[row]),
+            audit_id=audit_ids[row],
+        )
+        for row, top in enumerate(tops)
+    ]
+
+
+def _ranked(
+    probabilities: NDArray[np.float64], order: NDArray[np.intp], kept: NDArray[np.bool_], labels: Sequence[str] | None
+) -> list[list[RankedClass]]:
+    """For each row, the classes of `order` at the ranks that `kept` marks."""
+    rows, ranks = kept.nonzero()
+    indices = order[rows, ranks]
+    classes = [
+        RankedClass(str(index) if labels is None else labels[index], index, probability)
+        for index, probability in zip(indices.tolist(), probabilities[rows, indices].tolist(), strict=True)
+    ]
+    return [classes[start:end] for start, end in pairwise(rows.searchsorted(np.arange(len(order) + 1)).tolist())]

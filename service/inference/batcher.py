@@ -1,148 +1,169 @@
-"""Gather waiting images into batches for one worker thread. It never waits for a batch to fill."""
+"""Run waiting work in short batches, in the order that admission gave it. A batch never waits to fill."""
 
 import asyncio
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
+from ..errors import WorkerStoppedError
+from ..monitoring.prometheus import Prometheus
+from .admission import Admission, Ticket, Work
 
-from ..errors import OverloadedError, RefusalError
+Result = TypeVar("Result")
 
-Rows: TypeAlias = NDArray[Any]
-Context = TypeVar("Context")
+# A batch closes once it holds this much work, so a request that goes to the front waits about this long at most.
+_BATCH_SECONDS = 0.025
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class _Job(Generic[Context]):
-    rows: Rows
-    context: Context
-    future: asyncio.Future[Rows]
+class _Job:
+    ticket: Ticket
+    call: tuple[Callable[..., Sequence[Any]], tuple[Any, ...]]
+    """The function and its other arguments. Jobs share a batch only where these are equal."""
+    items: Sequence[Any]
+    work: Sequence[Work]
+    future: asyncio.Future[list[Any]]
     submitted: float = field(default_factory=time.perf_counter)
     taken: int = 0
-    results: list[Rows] = field(default_factory=list)
-
-    @property
-    def waiting(self) -> int:
-        return len(self.rows) - self.taken
+    results: dict[int, Any] = field(default_factory=dict)
 
 
-class BatchReport(NamedTuple):
-    size: int
-    seconds: float
-    waits: list[float]
-    """How long each request that began in this batch had waited."""
+class _Piece(NamedTuple):
+    job: _Job
+    rows: slice
 
 
-class Batcher(Generic[Context]):
-    """Requests take turns, so a large one delays a small one by a batch at most."""
+class Batcher:
+    """Each thread that calls `work` becomes one of its workers."""
 
-    def __init__(
-        self,
-        run: Callable[[Sequence[tuple[Rows, Context]]], Sequence[Rows]],
-        *,
-        batch_size: int,
-        max_backlog: int,
-        is_healthy: Callable[[], bool],
-        report: Callable[[BatchReport], None],
-    ) -> None:
-        self._run, self._is_healthy, self._report = run, is_healthy, report
-        self._batch_size, self._max_backlog = batch_size, max_backlog
-        self._jobs: deque[_Job[Context]] = deque()
+    def __init__(self, admission: Admission, prometheus: Prometheus | None = None) -> None:
+        self._admission, self._prometheus = admission, prometheus
+        self._jobs: list[_Job] = []
+        self._busy = 0
+        self._is_stopped = False
         self._changed = threading.Condition()
-        self.is_alive = True
 
     @property
     def depth(self) -> int:
         with self._changed:
-            return sum(job.waiting for job in self._jobs)
+            return sum(len(job.items) - job.taken for job in self._jobs)
 
-    def admit(self, count: int) -> None:
-        """Refuse a request that would wait too long. Taking turns, it waits for `count` rows of each other at most."""
-        with self._changed:
-            if not self.is_alive:
-                raise _dead()
-            if sum(min(job.waiting, count) for job in self._jobs) >= self._max_backlog:
-                raise OverloadedError("the queue for the model is full")
+    async def submit(
+        self,
+        ticket: Ticket,
+        work: Sequence[Work],
+        function: Callable[..., Sequence[Result]],
+        items: Sequence[Any],
+        *arguments: Any,
+    ) -> list[Result]:
+        """Give `function(items, *arguments)`, which has one result for each item, as `work` has one entry.
 
-    async def submit(self, rows: Rows, context: Context) -> Rows:
-        """Cancelling this takes whatever has not been computed out of the queue."""
-        job = _Job(rows, context, asyncio.get_running_loop().create_future())
+        The items may be split over batches, and share them with other callers' items. Cancelling drops the rest.
+        """
+        job = _Job(ticket, (function, arguments), items, work, asyncio.get_running_loop().create_future())
         with self._changed:
-            self.admit(len(rows))
+            if self._is_stopped:
+                raise WorkerStoppedError
             self._jobs.append(job)
             self._changed.notify()
         try:
             return await job.future
         finally:
-            if job.waiting:
+            if job.taken < len(items):
                 with self._changed, suppress(ValueError):
                     self._jobs.remove(job)
 
     def work(self) -> None:
-        """The worker's loop. It ends when the device dies, or on `stop`."""
-        batch: list[tuple[_Job[Context], Rows]] = []
+        """A worker's loop. It ends on `stop`, or when the device has died."""
         try:
-            while batch := self._take():
-                start = time.perf_counter()
-                waits = [start - job.submitted for job, _ in batch if not job.results]
-                self._compute(batch)
-                self._report(BatchReport(sum(len(rows) for _, rows in batch), time.perf_counter() - start, waits))
-        except Exception:
+            while self._run_next_batch():
+                pass
+        except WorkerStoppedError:
             log.exception("the model's worker has died")
         finally:
             self.stop()
-            for job in [*self._jobs, *(job for job, _ in batch)]:
-                _settle(job, _dead())
 
     def stop(self) -> None:
         with self._changed:
-            self.is_alive = False
-            self._changed.notify()
+            self._is_stopped = True
+            for job in self._jobs:
+                _settle(job, WorkerStoppedError())
+            self._changed.notify_all()
 
-    def _take(self) -> list[tuple[_Job[Context], Rows]]:
+    def _run_next_batch(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._jobs or not self.is_alive)
-            batch, room = [], self._batch_size * self.is_alive
-            for left in range(len(self._jobs), 0, -1):
-                if not room:
-                    break
-                job = self._jobs.popleft()
-                count = min(job.waiting, max(1, room // left))
-                batch.append((job, job.rows[job.taken : job.taken + count]))
-                job.taken += count
-                room -= count
-                if job.waiting:
-                    self._jobs.append(job)
-            return batch
-
-    def _compute(self, batch: list[tuple[_Job[Context], Rows]]) -> None:
+            self._changed.wait_for(lambda: self._jobs or self._is_stopped)
+            if self._is_stopped:
+                return False
+            batch = self._take()
+            self._busy += 1
+            if self._jobs:
+                self._changed.notify()
         try:
-            results = self._run([(rows, job.context) for job, rows in batch])
+            self._run(batch)
+        finally:
+            with self._changed:
+                self._busy -= 1
+        return True
+
+    def _take(self) -> list[_Piece]:
+        batch: list[_Piece] = []
+        room = _BATCH_SECONDS
+        for job in sorted(self._jobs, key=lambda job: job.ticket.place):
+            first = job.taken
+            if batch and job.call != batch[0].job.call:
+                break
+            while job.taken < len(job.items) and room > 0:
+                room -= self._admission.expected(*job.work[job.taken])
+                if room > 0 or (job.taken == first and not batch):  # Only a batch's first item may overrun it.
+                    job.taken += 1
+            if job.taken > first:
+                batch.append(_Piece(job, slice(first, job.taken)))
+            if job.taken < len(job.items):
+                break
+            self._jobs.remove(job)
+        return batch
+
+    def _run(self, batch: list[_Piece]) -> None:
+        function, arguments = batch[0].job.call
+        items = [item for job, rows in batch for item in job.items[rows]]
+        start = time.perf_counter()
+        try:
+            results = iter(function(items, *arguments))
         except Exception as error:
-            if not self._is_healthy():
-                raise
-            if len(batch) == 1:
-                _settle(batch[0][0], error)
-                return
-            for piece in batch:  # Alone, each fails only its own caller.
-                self._compute([piece])
+            return self._fail(batch, error)
+        seconds = time.perf_counter() - start
+        # Workers that run side by side clear the backlog that many times faster.
+        self._admission.learn((work for job, rows in batch for work in job.work[rows]), seconds / self._busy)
+        if self._prometheus:
+            waits = [start - job.submitted for job, rows in batch if rows.start == 0]
+            self._prometheus.batch(len(items), seconds, waits)
+        for job, rows in batch:
+            self._admission.finish(job.ticket, job.work[rows])
+            job.results.update(zip(range(rows.start, rows.stop), results, strict=False))
+            if len(job.results) == len(job.items):
+                _settle(job, [job.results[index] for index in range(len(job.items))])
+        return None
+
+    def _fail(self, batch: list[_Piece], error: Exception) -> None:
+        """Run each caller's piece again alone, so that a bad item fails only the caller who sent it."""
+        if len(batch) > 1 and not isinstance(error, WorkerStoppedError):
+            for piece in batch:
+                self._run([piece])
             return
-        for (job, _), result in zip(batch, results, strict=True):
-            job.results.append(result)
-            if sum(map(len, job.results)) == len(job.rows):
-                _settle(job, np.concatenate(job.results))
+        for job, _ in batch:
+            _settle(job, error)
+        if isinstance(error, WorkerStoppedError):
+            raise error
 
 
-def _settle(job: _Job[Any], outcome: Rows | Exception) -> None:
+def _settle(job: _Job, outcome: list[Any] | Exception) -> None:
     def deliver() -> None:
         if job.future.done():
             return
@@ -151,9 +172,5 @@ def _settle(job: _Job[Any], outcome: Rows | Exception) -> None:
         else:
             job.future.set_result(outcome)
 
-    with suppress(RuntimeError):  # The loop has closed, and nobody waits.
+    with suppress(RuntimeError):  # The event loop has closed, so nobody is waiting.
         job.future.get_loop().call_soon_threadsafe(deliver)
-
-
-def _dead() -> RefusalError:
-    return RefusalError(503, "the model's worker has stopped, and this replica needs a restart; retry on another")

@@ -17,7 +17,7 @@ from ...calibrators.copies import near_copies
 from ...calibrators.differences import differences
 from ...calibrators.profile import Profile, quantiles
 from ..calibration.resemblance import RecentTraffic
-from ..calibration.store import Version
+from ..calibration.versions import Version
 
 WINDOW_IMAGES = 400
 WINDOW_SECONDS = 3600

@@ -3,7 +3,7 @@
 import numpy as np
 
 from calibserve.calibrators import Calibration, ValidationSet
-from calibserve.service.calibration.store import Version
+from calibserve.service.calibration.versions import Version
 
 CLASSES = 20
 

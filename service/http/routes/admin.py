@@ -1,34 +1,41 @@
+"""Refits, calibration versions, and the audit sample's deletion. All need the admin token."""
+
 import asyncio
-import hashlib
-import hmac
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Path, Query, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.requests import ClientDisconnect
 
-from ....calibrators import Calibration
+from ....calibrators import Calibration, ValidationSet, read_validation
 from ....calibrators.files.validation import Layout
 from ....calibrators.fitting.fitter import Method
-from ...calibration.refit import Activate, Outcome, parse_approaches
+from ...calibration.refit import Activate, FitOptions, Outcome, parse_approaches
 from ...calibration.reports import version_report
-from ...errors import REQUEST_ERRORS, RefusalError, StoreError, status_of
+from ...calibration.store import History
+from ...calibration.versions import Version
+from ...errors import ConflictError, StoreError
 from ...wiring import Service
+from ..errors import RefusalError, status_of
+from ..request_body import chunks
+from ..tokens import requires_token
 from ..uploads import received
-from .schemas import BINARY, BODY_ERRORS, History, RefitReport, VersionReport, body, errors, object_of
+from .schemas import BINARY, BODY_ERRORS, RefitReport, VersionReport, body, errors, object_of
 
 MAX_CALIBRATION_BYTES = 2**24
 
 Number = Annotated[int, Path(ge=1, lt=2**31)]
-Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 _VALIDATION = {
     "application/octet-stream": BINARY,
     "multipart/form-data": object_of(["logits"], logits=BINARY["schema"], labels=BINARY["schema"]),
+}
+_CREATES: dict[str, Any] = {
+    "status_code": 201,
+    "response_model": RefitReport,
+    "responses": errors(409, 507, *BODY_ERRORS),
 }
 
 log = logging.getLogger(__name__)
@@ -37,109 +44,131 @@ log = logging.getLogger(__name__)
 class ActivateQuery(BaseModel):
     model_config = ConfigDict(extra="forbid")  # A misspelt `activate=never` must not put a version live.
 
-    activate: Activate = Field("auto", description="`auto` activates unless the held-out comparison shows it worse.")
+    activate: Activate = Field("auto", description="`auto` activates the version only if it passes the gate.")
 
 
 class RefitQuery(ActivateQuery):
-    method: Method = "sp-ts"
+    source: Literal["upload", "feedback"] = Field("upload", description="`feedback` fits the audit sample's labels.")
+    method: Method = "auto"
     approaches: str | None = Field(None, description="Such as `1,2,3`. Default: all that the data allow.")
     shift: bool = Field(False, description="Also learn the shift of the paper's section 3.4.2.")
+    per_class: bool = Field(False, description="Also learn terms for each class, which can change the predicted class.")
     layout: Layout | None = Field(None, description="The axis order, where the shape leaves it open.")
 
 
+class RollbackQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    if_active: int | None = Field(None, ge=0, description="Roll back only if this version is active; 0 means none.")
+
+
+class RefitStatus(BaseModel):
+    running: bool
+
+
+class Deleted(BaseModel):
+    deleted: int
+
+
 def router(service: Service) -> APIRouter:
-    store, refitter = service.store, service.refitter
-    refitting = False
+    store, refitter, active = service.store, service.refitter, service.active
+    guard = requires_token("admin", service.admin_token)
+    routes = APIRouter(prefix="/admin", tags=["admin"], dependencies=[guard], responses=errors(401, 403, 503))
 
-    async def authorise(credentials: Bearer) -> None:
-        if service.admin_token is None:
-            raise RefusalError(403, "admin is off; to turn it on, restart with CALIBSERVE_ADMIN_TOKEN set to a secret")
-        given = credentials.credentials.encode("latin-1") if credentials else b""
-        # Digests have one length, so not even the token's length shows in the timing.
-        if not hmac.compare_digest(*(hashlib.sha256(each).digest() for each in (given, service.admin_token.encode()))):
-            raise RefusalError(401, "the admin token is missing or wrong; send it as `Authorization: Bearer TOKEN`")
-
-    @contextmanager
-    def one_at_a_time() -> Iterator[None]:
-        nonlocal refitting
-        if refitting:
-            raise RefusalError(409, "another refit is running; retry when it has answered")
-        refitting = True
-        try:
-            if not service.active.store_is_up:
-                raise StoreError("the calibration store is unavailable, so nothing could be kept; check it, then retry")
-            yield
-        except Exception as error:
-            by_caller = isinstance(error, ClientDisconnect) or (
-                isinstance(error, REQUEST_ERRORS) and status_of(error) < 500
-            )
-            service.telemetry.refit("refused" if by_caller else "failed")
-            raise
-        finally:
-            refitting = False
-
-    def report(outcome: Outcome) -> dict[str, Any]:
-        service.telemetry.refit("activated" if outcome.activated else "stored")
-        log.info("stored calibration version %s: %s", outcome.version.number, outcome.version.reason)
-        comparison = (
-            {str(approach): each for approach, each in outcome.trial.comparisons.items()} if outcome.trial else {}
-        )
-        return version_report(outcome.version) | {"activated": outcome.activated, "comparison": comparison}
-
-    routes = APIRouter(
-        prefix="/admin", tags=["admin"], dependencies=[Depends(authorise)], responses=errors(401, 403, 503)
-    )
-    creates: dict[str, Any] = {
-        "status_code": 201,
-        "response_model": RefitReport,
-        "responses": errors(409, 507, *BODY_ERRORS),
-    }
-
-    @routes.post("/refit", openapi_extra=body(_VALIDATION), **creates)
+    @routes.post("/refit", openapi_extra=body(_VALIDATION, required=False), **_CREATES)
     async def refit(request: Request, query: Annotated[RefitQuery, Query()]) -> Any:
-        """Fit a new version to validation logits: `.npz`, safetensors, JSON, CSV, or two `.npy` parts."""
-        approaches = parse_approaches(query.approaches)
-        with one_at_a_time():
-            async with received(request, service.settings.max_upload_bytes) as (file, labels):
-                data = await asyncio.to_thread(refitter.read, file, labels, query.layout)
-            return report(
-                await asyncio.to_thread(refitter.refit, data, query.method, approaches, query.shift, query.activate)
-            )
+        """Fit a new version to uploaded validation logits, or with `source=feedback` to the audit sample's labels."""
+        options = FitOptions(query.method, parse_approaches(query.approaches), query.shift, query.per_class)
+        with _one_refit_at_a_time(service):
+            if query.source == "upload":
+                source: Any = await _read_upload(request, service, query.layout)
+            elif any([chunk async for chunk in chunks(request, MAX_CALIBRATION_BYTES)]):
+                raise RefusalError(422, "a refit with source=feedback takes no body; leave out one or the other")
+            else:
+                source = await asyncio.to_thread(service.audit.recent)
+            return await asyncio.to_thread(lambda: outcome_report(refitter.refit(source, options, query.activate)))
 
-    @routes.post("/calibrations", openapi_extra=body({"application/octet-stream": BINARY}), **creates)
+    @routes.get("/refit")
+    async def refit_status() -> RefitStatus:
+        """Whether this replica is running a refit. One goes on to its end even if its caller hangs up."""
+        return RefitStatus(running=service.is_refitting)
+
+    @routes.post("/calibrations", openapi_extra=body({"application/octet-stream": BINARY}), **_CREATES)
     async def upload(request: Request, query: Annotated[ActivateQuery, Query()]) -> Any:
         """Store a file from `calibserve fit -o` as a version."""
-        with one_at_a_time():
+        with _one_refit_at_a_time(service):
             async with received(request, MAX_CALIBRATION_BYTES) as (file, _):
                 file.seek(0)
                 calibration = await asyncio.to_thread(lambda: Calibration.parse(file.read()))
-            return report(await asyncio.to_thread(refitter.adopt, calibration, query.activate))
+            return await asyncio.to_thread(lambda: outcome_report(refitter.adopt(calibration, query.activate)))
 
-    @routes.get("/calibrations", response_model=History)
-    def history() -> Any:
+    @routes.get("/calibrations")
+    def history() -> History:
         """Every version, and every change of the active one, newest first."""
-        versions, activations = store.listing()
-        active = activations[0]["version"] if activations else None
-        lines = [line | {"active": line["version"] == active} for line in versions]
-        return {"active": active, "versions": lines, "activations": activations}
+        return store.history()
 
-    @routes.get("/calibrations/{version}", response_model=VersionReport, responses=errors(404, 422))
+    @routes.get("/calibrations/{version}", response_model=VersionReport, responses=errors(404, 409, 422))
     def one_version(version: Number) -> Any:
-        """One version's parameters and held-out figures."""
-        return version_report(store.get(version))
+        """One version's parameters, held-out figures and guarantees."""
+        return report(store.get(version))
 
-    @routes.post("/calibrations/{version}/activate", response_model=VersionReport, responses=errors(404, 422))
+    @routes.get("/calibrations/{version}/file", responses=errors(404, 409, 422))
+    def version_file(version: Number) -> Response:
+        """One version as a file, such as `calibserve fit -o` writes."""
+        return Response(store.get(version).calibration.model_dump_json(), media_type="application/json")
+
+    @routes.post("/calibrations/{version}/activate", response_model=VersionReport, responses=errors(404, 409, 422))
     def activate(version: Number) -> Any:
         """Make a stored version the active one, on every replica."""
-        activated = store.activate(version)
-        service.active.refresh()
-        return version_report(activated)
+        usable = active.read(version)
+        store.activate(version)
+        active.refresh()
+        return report(usable)
 
-    @routes.post("/rollback", response_model=VersionReport, responses=errors(409))
-    def roll_back() -> Any:
-        """Return to the version that was active before. Repeat it to go further back."""
-        restored = store.roll_back()
-        service.active.refresh()
-        return version_report(restored)
+    @routes.post("/rollback", response_model=VersionReport, responses=errors(409, 422))
+    def roll_back(query: Annotated[RollbackQuery, Query()]) -> Any:
+        """Return to what was active before. Repeat it to go further back, as far as no calibration at all."""
+        history = store.history()
+        restored = active.read(history.rollback_to)
+        store.roll_back(over=history.active if query.if_active is None else query.if_active or None)
+        active.refresh()
+        return report(restored)
+
+    @routes.delete("/audit")
+    def delete_audit_sample() -> Deleted:
+        """Delete this model's audit sample, with its labels."""
+        return Deleted(deleted=service.audit.clear())
+
+    def report(version: Version) -> dict[str, Any]:
+        return version_report(version, service.predictor.default_policy)
+
+    def outcome_report(outcome: Outcome) -> dict[str, Any]:
+        service.prometheus.refit("activated" if outcome.activated else "stored")
+        log.info("stored calibration version %s: %s", outcome.version.number, outcome.version.reason)
+        comparisons = outcome.trial.comparisons if outcome.trial else {}
+        comparison = {str(approach): each for approach, each in comparisons.items()}
+        return report(outcome.version) | {"activated": outcome.activated, "comparison": comparison}
 
     return routes
+
+
+async def _read_upload(request: Request, service: Service, layout: Layout | None) -> ValidationSet:
+    limit, names = service.settings.max_upload_bytes, service.model.labels if service.model else None
+    async with received(request, limit) as (file, labels):
+        return await asyncio.to_thread(read_validation, file, labels, layout=layout, class_names=names, max_bytes=limit)
+
+
+@contextmanager
+def _one_refit_at_a_time(service: Service) -> Iterator[None]:
+    if service.is_refitting:
+        raise ConflictError("another refit is running; retry when it has answered")
+    service.is_refitting = True
+    try:
+        if not service.active.store_is_up:
+            raise StoreError("the calibration store is unavailable, so nothing could be kept; check it, then retry")
+        yield
+    except Exception as error:
+        service.prometheus.refit("refused" if status_of(error) < 500 else "failed")
+        raise
+    finally:
+        service.is_refitting = False

@@ -1,3 +1,5 @@
+"""The web page's files."""
+
 from pathlib import Path
 
 from fastapi import APIRouter

@@ -1,28 +1,27 @@
+"""Predictions from images or from logits, and the description of what gives them."""
+
 import io
 from dataclasses import asdict
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import APIRouter, Query, Request, Response
 from numpy.lib.format import MAGIC_PREFIX
+from numpy.typing import NDArray
 
 from ....calibrators.calibration import check_shape
 from ....calibrators.files.arrays import read_npy
-from ....calibrators.files.checks import Logits, as_logits
+from ....calibrators.files.checks import as_logits
 from ....models.sampling.sampler import Sampler
-from ...calibration.active_version import NO_VERSION
 from ...calibration.reports import version_report
-from ...errors import RefusalError
-from ...inference.answer import Choice
+from ...inference.answer import Answer, to_json
+from ...inference.options import Options, ResolvedOptions
+from ...served_model import ServedModel
 from ...wiring import Service
 from .. import image_inputs
-from ..request_body import json_object
-from .schemas import BINARY, BODY_ERRORS, ModelReport, Predictions, array_of, body, errors, object_of
-
-# An answer takes about 25 bytes for each probability and 80 for each entry of `top`; a row costs what 50 numbers do.
-MAX_ANSWER_NUMBERS = 5_000_000
-
-ApproachQuery = Annotated[int | None, Query(ge=1, le=3, description="Default: 3, or else the highest that was fitted.")]
-TopK = Annotated[int, Query(ge=1, le=1000, description="How many classes to list in `top`.")]
+from ..errors import RefusalError
+from ..request_body import json_object, parsing_work, read_body, unless_abandoned
+from .schemas import BINARY, BODY_ERRORS, ModelReport, array_of, body, errors, object_of
 
 _NUMBERS = array_of({"type": "number"})
 _IMAGES = {
@@ -38,67 +37,58 @@ _LOGITS = {
 
 def router(service: Service) -> APIRouter:
     routes = APIRouter(tags=["predictions"])
+    predictor, scheduler, settings = service.predictor, service.scheduler, service.settings
 
     @routes.post(
-        "/v1/predict", response_model=Predictions, responses=errors(409, *BODY_ERRORS), openapi_extra=body(_IMAGES)
+        "/v1/predict", response_model=Answer, responses=errors(409, 500, *BODY_ERRORS), openapi_extra=body(_IMAGES)
     )
-    async def predict(
-        request: Request,
-        approach: ApproachQuery = None,
-        top_k: TopK = 5,
-        calibrated: Annotated[bool, Query(description="False gives the plain mean of the passes.")] = True,
-    ) -> Response:
+    async def predict(request: Request, query: Annotated[Options, Query()]) -> Response:
         """Classify one image's bytes, multipart files, base64 images in JSON, or a uint8 `.npy` of [N, H, W, 3]."""
-        choice = Choice.of(service.active.version if calibrated else NO_VERSION, approach)
-        return await service.pipeline.predict(
-            request,
-            lambda data: (image_inputs.from_body(data, request.headers, service.settings.max_images), choice),
-            lambda answer: Response(answer.as_json(top_k), media_type="application/json"),
+        predictor.require_model()
+        ticket, options = request.state.ticket, predictor.resolve(query)
+        data = await read_body(request, service)
+        images = await scheduler.parse(
+            ticket, parsing_work(data), image_inputs.from_body, data, request.headers, settings.max_images
         )
+        answer = await unless_abandoned(request, scheduler.predict(ticket, images, options))
+        return Response(await scheduler.render(ticket, answer, to_json), media_type="application/json")
 
-    @routes.post(
-        "/v1/recalibrate", response_model=Predictions, responses=errors(*BODY_ERRORS), openapi_extra=body(_LOGITS)
-    )
-    async def recalibrate(request: Request, approach: ApproachQuery = None, top_k: TopK = 5) -> Response:
-        """Recalibrate and score logits [N, L, C] or [N, C], in JSON or as a `.npy`."""
-        choice = Choice.of(service.active.version, approach)
+    @routes.post("/v1/recalibrate", response_model=Answer, responses=errors(*BODY_ERRORS), openapi_extra=body(_LOGITS))
+    async def recalibrate(request: Request, query: Annotated[Options, Query()]) -> Response:
+        """Give the same answer from logits [N, L, C] or [N, C], in JSON or as a `.npy`."""
+        ticket, options = request.state.ticket, predictor.resolve(query)
+        data = await read_body(request, service)
+        logits = await scheduler.parse(ticket, parsing_work(data), _read_logits, data, service.model, options)
+        answer = await unless_abandoned(request, scheduler.recalibrate(ticket, logits, options))
+        return Response(await scheduler.render(ticket, answer, to_json), media_type="application/json")
 
-        def parse(data: bytes) -> Logits:
-            logits = _logits(data)
-            rows, passes, classes = logits.values.shape
-            check_shape(passes, classes, service.subject.passes, service.subject.classes, "this service")
-            choice.version.calibration.check(logits, choice.approach)
-            if rows > (most := MAX_ANSWER_NUMBERS // (classes + 3 * min(top_k, classes) + 50)):
-                raise RefusalError(
-                    413, f"{rows:,} rows are over the limit of {most:,} at this many classes; send fewer"
-                )
-            return logits
-
-        return await service.pipeline.recalibrate(
-            request, parse, choice, lambda answer: Response(answer.as_json(top_k), media_type="application/json")
-        )
-
-    @routes.get("/v1/model")
-    async def model() -> ModelReport:
+    @routes.get("/v1/model", response_model=ModelReport)
+    def model() -> dict[str, Any]:
         """What is served, how it runs, and the active calibration."""
         version = service.active.version
-        return ModelReport(
-            model=service.subject.name,
-            calibration=version_report(version),  # type: ignore[arg-type]
-            ood_percentile=service.settings.ood_percentile,
-            threads=service.threads,
-            **(_describe(service.sampler) if service.sampler else {"passes": version.calibration.passes}),
-        )
+        return {
+            "model": predictor.name,
+            "calibration": version_report(version, predictor.default_policy),
+            "threads": service.threads,
+            **settings.model_dump(include={"ood_percentile", "max_error", "coverage", "audit_share"}),
+            **(_describe(service.model.sampler) if service.model else {"passes": version.calibration.passes}),
+        }
 
     return routes
 
 
-def _logits(data: bytes) -> Logits:
+def _read_logits(data: bytes, model: ServedModel | None, options: ResolvedOptions) -> NDArray[np.float32]:
     if data.startswith(MAGIC_PREFIX):
-        return as_logits(read_npy(io.BytesIO(data), len(data)))
-    if "logits" not in (content := json_object(data)):
+        logits = as_logits(read_npy(io.BytesIO(data), len(data)))
+    elif "logits" in (content := json_object(data)):
+        logits = as_logits(content["logits"])
+    else:
         raise RefusalError(422, 'the body must be {"logits": [N][L][C] or [N][C]}, or a .npy of that shape')
-    return as_logits(content["logits"])
+    if model:
+        _, passes, classes = logits.values.shape
+        check_shape(passes, classes, model.sampler.passes, len(model.labels), "this service")
+    options.version.calibration.check(logits, options.approach)
+    return logits.values.numpy()
 
 
 def _describe(sampler: Sampler) -> dict[str, Any]:

@@ -6,19 +6,22 @@ from pydantic import BaseModel, Field
 
 from ....calibrators.calibration import HeldOut
 from ....calibrators.fitting.holdout import Comparison
+from ...audit.figures import AuditFigures
+from ...monitoring.drift import Drift
 
 BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 _MEANINGS = {
     400: "The body is malformed.",
-    401: "The admin token is missing or wrong.",
-    403: "Admin is off, because no token is set.",
+    401: "The token is missing or wrong.",
+    403: "The route is off, because no token is set.",
     404: "There is no such thing.",
-    408: "The body stopped arriving.",
+    408: "The body stopped arriving, or came too slowly.",
     409: "The service's state does not allow it now.",
     413: "Past a stated limit.",
     415: "A format or encoding that is not read.",
     422: "The input cannot be used; the message says why.",
+    500: "The model failed on a valid image.",
     503: "Overloaded, stopping, or without its store. See `Retry-After`.",
     507: "The disk is full.",
 }
@@ -33,9 +36,9 @@ def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
 
 
-def body(content: dict[str, Any]) -> dict[str, Any]:
-    """Declared apart from the handler's arguments, or FastAPI would read it all before any check of ours."""
-    return {"requestBody": {"required": True, "content": content}}
+def body(content: dict[str, Any], required: bool = True) -> dict[str, Any]:
+    """Describe a body without making it a handler's argument, which FastAPI would read whole before our checks."""
+    return {"requestBody": {"required": required, "content": content}}
 
 
 def object_of(required: list[str], **properties: Any) -> dict[str, Any]:
@@ -46,48 +49,12 @@ def array_of(items: Any) -> dict[str, Any]:
     return {"type": "array", "minItems": 1, "items": items}
 
 
-class RankedClass(BaseModel):
-    label: str
-    class_index: int
-    probability: float
-
-
-class Ood(BaseModel):
-    flagged: bool = Field(description="Whether the entropy's percentile is above the threshold.")
-    entropy_percentile: float = Field(description="The share of validation rows that scored lower.")
-    variation_ratio_percentile: float
-    mutual_information_percentile: float
-
-
-class Prediction(BaseModel):
-    label: str
-    class_index: int
-    confidence: float
-    top: list[RankedClass]
-    probabilities: list[float]
-    entropy: float = Field(description="In nats.")
-    variation_ratio: float = Field(description="One minus the confidence.")
-    mutual_information: float = Field(description="In nats.")
-    ood: Ood | None = Field(description="Null before any fit.")
-
-
-class CalibrationUsed(BaseModel):
-    version: int | None
-    method: str
-    approach: int
-
-
-class Predictions(BaseModel):
-    model: str
-    passes: int
-    calibration: CalibrationUsed
-    predictions: list[Prediction]
-
-
-class CalibrationSummary(BaseModel):
-    version: int | None
+class CalibrationSummary(BaseModel, extra="allow"):
+    version: int | None = Field(description="Null while the service is uncalibrated.")
     created: str | None
     method: str
+    novelty: str | None = Field(description="The kind of novelty detector: `features`, `logits` or null.")
+    guarantees: dict[str, Any] | None = Field(description="By approach: the share accepted, and the mean set size.")
     approaches: list[int]
     parameters: dict[str, dict[str, Any]] = Field(description="By approach. `t` and `c` multiply; `divisor` is 1/t.")
 
@@ -95,11 +62,11 @@ class CalibrationSummary(BaseModel):
 class VersionReport(CalibrationSummary):
     reason: str
     rows: int
-    passes: int
-    classes: int
+    passes: int | None
+    classes: int | None
     fingerprint: str | None
     data_digest: str | None
-    held_out: dict[str, HeldOut] = Field(description="By approach; `before` is with no calibration.")
+    held_out: dict[str, HeldOut] = Field(description="By approach; `before` means uncalibrated.")
     notes: list[str]
 
 
@@ -108,31 +75,9 @@ class RefitReport(VersionReport):
     comparison: dict[str, Comparison] = Field(description="By approach, against the version that was active.")
 
 
-class VersionLine(BaseModel):
-    version: int
-    active: bool
-    created: str
-    method: str
-    rows: int
-    passes: int
-    reason: str
-
-
-class Activation(BaseModel):
-    version: int
-    time: str
-    cause: str
-
-
-class History(BaseModel):
-    active: int | None
-    versions: list[VersionLine]
-    activations: list[Activation]
-
-
 class DropoutSite(BaseModel):
     module: str
-    kind: str = Field(description="`element`, `channel`, or `other` for randomness that the plan does not know.")
+    kind: str = Field(description="`element`, `channel`, or `other` for another kind of randomness.")
     rate: float | None
 
 
@@ -140,18 +85,26 @@ class ModelReport(BaseModel):
     model: str
     calibration: CalibrationSummary
     ood_percentile: float
+    max_error: float
+    coverage: float
+    audit_share: float
     fingerprint: str | None = None
     labels: list[str] | None = None
-    input_size: int | None = None
+    input_size: int | tuple[int, int] | None = None
     preprocessing: dict[str, Any] | None = None
     passes: int | None = None
     seed: int | None = None
     dropout_sites: list[DropoutSite] = []
     device: str | None = None
-    engine: str | None = Field(None, description="`onnxruntime`, `eager`, `cuda-graphs` or `plain`.")
+    engine: str | None = Field(None, description="`openvino`, `eager`, `cuda-graphs` or `plain`.")
     plain_because: str | None = Field(None, description="Why the model runs on the slower plain path, if it does.")
     precision: str | None = None
     threads: int
+
+
+class MonitorReport(BaseModel):
+    drift: Drift
+    audit: AuditFigures
 
 
 class Health(BaseModel):

@@ -5,10 +5,9 @@ import pytest
 import torch
 
 from calibserve.calibrators import ValidationSet, run_trial
-from calibserve.service.calibration.active_version import NO_VERSION
 from calibserve.service.calibration.gate import judge_file, judge_fit
 from calibserve.service.calibration.resemblance import RecentTraffic
-from calibserve.service.calibration.store import Version
+from calibserve.service.calibration.versions import NO_VERSION, Version
 from support.traffic import in_format_1, simulate
 
 POOL = simulate(6000, 1)

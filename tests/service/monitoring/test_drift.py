@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from calibserve.calibrators import Policy, run_trial
-from calibserve.service.calibration.active_version import NO_VERSION
-from calibserve.service.calibration.store import Version
+from calibserve.service.calibration.versions import NO_VERSION, Version
 from calibserve.service.monitoring.drift import WINDOW_SECONDS, Drift, DriftMonitor
 from support.traffic import CLASSES, in_format_1, simulate
 

@@ -1,18 +1,23 @@
+"""Liveness, readiness, metrics, and the monitor."""
+
+from contextlib import suppress
+
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.responses import PlainTextResponse
 
-from ...errors import RefusalError
+from ...errors import StoreError
 from ...wiring import Service
-from .schemas import Health, errors
+from ..errors import RefusalError
+from .schemas import Health, MonitorReport, errors
 
 
 def health(service: Service, needs_ready: bool) -> Health:
     if not service.is_live:
         raise RefusalError(503, "a worker has died; restart this replica")
-    if needs_ready and not service.is_ready:
+    if needs_ready and service.is_draining:
         raise RefusalError(503, "the service is shutting down; use another replica")
-    return Health(live=True, ready=service.is_ready)
+    return Health(live=True, ready=not service.is_draining)
 
 
 def router(service: Service) -> APIRouter:
@@ -29,8 +34,17 @@ def router(service: Service) -> APIRouter:
         return health(service, needs_ready=True)
 
     @routes.get("/metrics", response_class=PlainTextResponse)
-    async def metrics() -> Response:
+    def metrics() -> Response:
         """Prometheus metrics."""
-        return Response(generate_latest(service.telemetry.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(service.prometheus.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @routes.get("/v1/monitor")
+    def monitor() -> MonitorReport:
+        """Drift in this replica's traffic, and what the whole fleet's audit labels show."""
+        version = service.active.version
+        if service.active.store_is_up:
+            with suppress(StoreError):  # The figures from before the store went away are still worth showing.
+                service.audit.measure(version.number)
+        return MonitorReport(drift=service.drift.status(version), audit=service.audit.figures)
 
     return routes
