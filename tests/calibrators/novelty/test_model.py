@@ -40,7 +40,9 @@ def novelty():
 
 @pytest.mark.parametrize(("rows", "classes"), [(200, 2), (200, 10), (200, 300), (1500, 10)])
 def test_new_rows_get_even_percentiles(rows, classes):
-    fresh, fits = outputs(1000, classes, seed=99), [fit_novelty(outputs(rows, classes, seed)) for seed in range(6)]
+    """One fit on 200 rows flags 5 ± 2% by chance alone, so the share is averaged over fits."""
+    fresh = outputs(1000, classes, seed=99)
+    fits = [fit_novelty(outputs(rows, classes, seed)) for seed in range(8000 // rows)]
     for features in (fresh.features.numpy(), None):
         found = np.concatenate([fit.novelty.percentile(fresh.logits.numpy(), features) for fit in fits])
         assert flagged(found) == pytest.approx(0.05, abs=0.02)
