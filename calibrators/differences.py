@@ -58,7 +58,7 @@ def share_difference(
 
 
 def excess(values: Sequence[float], reference: Sequence[float]) -> float:
-    """The one-sided Kolmogorov–Smirnov distance: the most by which more of `values` than of `reference` exceed a level."""
+    """How much higher `values` are than `reference`: the one-sided Kolmogorov–Smirnov distance, from 0 to 1."""
     levels = np.concatenate([values, reference])
     below = [np.searchsorted(np.sort(each), levels, "right") / len(each) for each in (values, reference)]
     return float((below[1] - below[0]).max())
@@ -76,7 +76,7 @@ def _score_difference(
 def _class_mix_difference(
     counts: Sequence[int], reference: Sequence[int], variance: float, chance: float
 ) -> Difference:
-    """The Morisita–Horn distance, from 0 to 1. Unlike most, it is not inflated when there are more classes than rows."""
+    """The Morisita–Horn distance, from 0 to 1. It is not inflated when there are more classes than rows."""
     p, q = (np.divide(each, max(sum(each), 1)) for each in (counts, reference))
     pooled = np.add(counts, reference) / max(sum(counts) + sum(reference), 1)
     squares, cubes = (pooled**2).sum(), (pooled**3).sum()

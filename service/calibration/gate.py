@@ -1,7 +1,6 @@
 """The gate: whether a new calibration may go live without a person's say."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from ...calibrators import Calibration, ValidationSet
 from ...calibrators.fitting.holdout import Trial
@@ -11,7 +10,7 @@ from .versions import Version
 # Below this, a fit's sampling error often leaves a network worse calibrated than it was; docs/gate.md has the figures.
 MIN_DISTINCT_ROWS = 200
 
-_OVERRIDE = "To use it anyway, send it with activate=always, or POST to /admin/calibrations/{version}/activate"
+_OVERRIDE = "To use it anyway, activate it with POST /admin/calibrations/VERSION/activate, or send activate=always"
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Verdict:
         return self.finding if self.passed else f"{self.finding}. {_OVERRIDE}"
 
 
-def judge_fit(
+def judge(
     trial: Trial, data: ValidationSet, active: Version, traffic: RecentTraffic | None, *, from_audit: bool = False
 ) -> Verdict:
     """Judge a fit to `data`, whose trial had the active version as its rival."""
@@ -85,11 +84,3 @@ def _held_out_change(trial: Trial, active: Version) -> str:
     if comparison.nll_change < -comparison.noise:
         return f"better than {rival}: NLL fell {figures}"
     return f"no worse than {rival}: NLL went {figures}, which is within the noise of {comparison.noise:.3f}"
-
-
-def judge(trial: Trial, *given: Any, **named: Any) -> Any:
-    """`judge_fit`, or the comparison of fits alone for callers that still pass only the rival's number."""
-    if len(given) > 1 or "active" in named:
-        return judge_fit(trial, *given, **named)
-    is_worse = any(each.is_worse for each in trial.comparisons.values())
-    return not is_worse, _held_out_change(trial, Version(given[0] if given else None, trial.calibration))

@@ -28,9 +28,9 @@ _KEPT_IMAGES, _KEPT_LOGITS = 8000, 2**23
 # How often one test of one window may raise an alarm on clean traffic, allowing for the reference being a sample too.
 _FOREIGN_CHANCE, _SHIFT_CHANCE = 1e-6, 1e-7
 # Traffic is foreign when too many images lie above one of these percentiles: more than chance gives, and more than the
-# share beside it, which familiar images of a few unusual classes seldom reach. The first level sees a few very odd
-# images, and the second sees many slightly odd ones.
-_FOREIGN_LEVELS = {0.99: 0.045, 0.95: 0.2}
+# share beside it, which familiar images of a few unusual classes seldom reach. The highest level sees a few very
+# odd images, and the lowest sees many slightly odd ones.
+FOREIGN_LEVELS = {0.99: 0.045, 0.98: 0.065, 0.95: 0.13}
 _UNIFORM = quantiles(np.linspace(0, 1, 1000))
 
 
@@ -115,7 +115,7 @@ class DriftMonitor:
 def is_foreign(percentiles: NDArray[np.float64], calibration: Calibration) -> bool:
     """The share of all images above a percentile of m reference rows has a beta distribution, which sets the slack."""
     rows = calibration.rows if calibration.novelty is None else calibration.novelty.reference_rows
-    for level, least_share in _FOREIGN_LEVELS.items():
+    for level, least_share in FOREIGN_LEVELS.items():
         above, reference_above = int((percentiles > level).sum()), (1 - level) * rows
         if above >= least_share * len(percentiles):
             tail = np.arange(above, len(percentiles) + 1)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from calibserve.calibrators import ValidationSet, run_trial
-from calibserve.service.calibration.gate import judge_file, judge_fit
+from calibserve.service.calibration.gate import judge_file, judge
 from calibserve.service.calibration.resemblance import RecentTraffic
 from calibserve.service.calibration.versions import NO_VERSION, Version
 from support.traffic import in_format_1, simulate
@@ -32,7 +32,7 @@ def traffic_of(*newest_first):
 
 
 def verdict(data, active, traffic=None, method="ts", approaches=None, **options):
-    return judge_fit(run_trial(data, method, approaches, rival=active.calibration), data, active, traffic, **options)
+    return judge(run_trial(data, method, approaches, rival=active.calibration), data, active, traffic, **options)
 
 
 def where(mask):
