@@ -14,6 +14,8 @@ from .decoding import decode
 Pixels: TypeAlias = NDArray[np.uint8]
 Interpolation: TypeAlias = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 ResizeMode: TypeAlias = Literal["crop", "stretch", "pad"]
+CropRounding: TypeAlias = Literal["even", "down"]
+ChannelOrder: TypeAlias = Literal["RGB", "BGR"]
 Size: TypeAlias = int | tuple[int, int]
 """The side of a square, or a height and a width."""
 
@@ -44,9 +46,9 @@ class Preprocessing:
     mode: ResizeMode = "crop"
     """`crop` scales the picture until it covers `resize`, `pad` until it fits inside, and `stretch` to exactly that."""
     interpolation: Interpolation = "bilinear"
-    crop_rounding: Literal["even", "down"] = "even"
+    crop_rounding: CropRounding = "even"
     """How a margin of half a pixel is rounded: to even by torchvision and timm, and down by transformers."""
-    channel_order: Literal["RGB", "BGR"] = "RGB"
+    channel_order: ChannelOrder = "RGB"
     """The order in which the network takes the channels. `mean`, `std` and pixels are always in RGB order."""
 
     @property
@@ -54,12 +56,20 @@ class Preprocessing:
         """Height, width and channels."""
         return *sides(self.size), len(self.mean)
 
+    @property
+    def shrinks_inside(self) -> bool:
+        """Whether `resize` is so small that every picture is left with borders."""
+        resize, size = sides(self.resize), sides(self.size)
+        if isinstance(self.resize, int) and self.mode == "crop":  # One number then sets only the shorter side.
+            return self.resize < min(size)
+        return resize[0] < size[0] or resize[1] < size[1]
+
     def __call__(self, image: Image.Image) -> Pixels:
         """Decode an opened image to uint8 [height, width, channels]."""
         picture, full_size = decode(image, at_least=_REDUCING_GAP * max(sides(self.resize)))
         mode = "L" if len(self.mean) == 1 else "RGB"
         picture = self._resize_and_crop(picture.convert("L") if mode == "L" else picture, *self._resized(*full_size))
-        return np.asarray(self._with_borders(picture.convert(mode))).reshape(self.shape)
+        return np.array(self._with_borders(picture.convert(mode))).reshape(self.shape)
 
     def _resized(self, width: int, height: int) -> tuple[int, int]:
         """The width and height after resizing, rounded as torchvision and timm round them."""

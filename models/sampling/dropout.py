@@ -1,107 +1,124 @@
-"""Switch a network's dropout on, find where it is, and run the plain network under masks of our choosing."""
+"""Switch on a network's dropout, and nothing else."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import nn
 
 from ..errors import ModelError
 from ..loading.classifier import Classifier
+from .masking import Draw, Masking
+from .tracing import Site, Trace, named_modules, trace
 
-# The input ranks at which each function drops whole channels of a batch.
-_CHANNEL_RANKS: dict[Callable[..., Any], tuple[int, ...]] = {
-    F.dropout1d: (3,),
-    F.dropout2d: (2, 3, 4),
-    F.dropout3d: (5,),
-}
+__all__ = ["REMEDIES", "Draw", "Masking", "Site", "parse_added_dropout", "prepare_for_sampling"]
 
-
-@dataclass(frozen=True)
-class Draw:
-    """What one dropout call draws for one image."""
-
-    kind: Literal["element", "channel"]
-    rate: float
-    shape: tuple[int, ...]
+REMEDIES = (
+    "use --add-dropout head:0.2 to add dropout before its classifier (a heuristic, since it was not trained with it), "
+    "or --no-dropout for ordinary single-pass recalibration"
+)
 
 
-@dataclass(frozen=True)
-class Site:
-    module: str
-    draw: Draw | None
-    """None for randomness of another kind, such as alpha dropout or stochastic depth."""
+def prepare_for_sampling(classifier: Classifier, added_rate: float | None, no_dropout: bool) -> list[Site]:
+    """Leave the classifier ready to sample, and return the places where it draws random numbers."""
+    if added_rate:
+        add_head_dropout(classifier, added_rate)
+    in_eval_mode = _trace_with(classifier, training=())
+    if no_dropout:
+        if other := [site.module for site in in_eval_mode.sites if site.draw is None]:
+            raise ModelError(f"{other[0]} is random even in eval mode, so --no-dropout cannot switch it off")
+        return []
+    if not (sites := _switch_on_dropout(classifier, in_eval_mode)):
+        raise ModelError(f"the network has no dropout, so all passes would be equal; {REMEDIES}")
+    return sites
 
 
-Chooser: TypeAlias = Callable[[int, Draw], Tensor | None]
+def _switch_on_dropout(classifier: Classifier, in_eval_mode: Trace) -> list[Site]:
+    """Training mode is the only switch that reaches functional dropout, but it can also change much else.
 
-
-class Masking(TorchFunctionMode):
-    """Within it, the i-th dropout call on a batch of `rows` multiplies by `choose(i, draw)`; None leaves it off.
-
-    Modules call these same functions, so this reaches modules and functional calls alike.
+    So we put just the modules that call dropout in training mode, and check that nothing else changed. If that misses
+    dropout which a parent module calls only `if self.training`, we try every module but those with other randomness.
     """
+    modules = named_modules(classifier.network)
+    everything = {name for name, module in modules.items() if not _has_running_statistics(module)}
+    choices, most = [in_eval_mode.dropout_callers], 0
+    with suppress(Exception):  # Some networks cannot run in training mode at all, as they then expect labels.
+        found = _trace_with(classifier, everything).sites
+        dropout = [site.module for site in found if site.is_dropout]
+        callers = _with_scripted_parts(classifier, dropout)
+        choices = [callers, everything - {site.module for site in found if not site.is_dropout} | callers]
+        most = len(dropout)
 
-    def __init__(self, rows: int, choose: Chooser) -> None:
-        self._rows, self._choose, self._calls = rows, choose, 0
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is not F.dropout and func not in _CHANNEL_RANKS:
-            return func(*args, **kwargs)
-        x, rate = args[0], kwargs["p"]
-        if not kwargs["training"] or rate == 0:
-            return x
-        if x.ndim < 2 or len(x) != self._rows or (func is not F.dropout and x.ndim not in _CHANNEL_RANKS[func]):
-            return func(*args, **kwargs)
-        if func is F.dropout:
-            draw = Draw("element", float(rate), tuple(x.shape[1:]))
-        else:
-            draw = Draw("channel", float(rate), (x.shape[1], *[1] * (x.ndim - 2)))
-        mask = self._choose(self._calls, draw)
-        self._calls += 1
-        return x if mask is None else x.mul_(mask) if kwargs["inplace"] else x * mask
+    sound: list[tuple[Collection[str], list[Site]]] = []
+    for training in choices:
+        if (sites := _sites_if_only_dropout_changes(classifier, training, in_eval_mode)) is not None:
+            if len(sites) >= most:
+                return sites
+            sound.append((training, sites))
+    if not sound:
+        raise ModelError(
+            "in training mode, which switches dropout on, a module with dropout also changes in other ways; make its "
+            "dropout an nn.Dropout module, remove its other uses of `self.training`, or use --no-dropout"
+        )
+    return _trace_with(classifier, max(sound, key=lambda each: len(each[1]))[0]).sites
 
 
-def switch_on(network: nn.Module) -> None:
-    """Training mode is the only switch that reaches functional dropout. Running statistics stay frozen."""
-    for module in network.modules():
-        module.training = not any(name.startswith("running_") for name, _ in module.named_buffers(recurse=False))
+def _sites_if_only_dropout_changes(
+    classifier: Classifier, training: Collection[str], in_eval_mode: Trace
+) -> list[Site] | None:
+    """Leaves the modules in `training` in training mode."""
+
+    def other_randomness(run: Trace) -> list[Site]:
+        return [site for site in run.sites if not site.is_dropout]
+
+    try:
+        run = without_dropout = _trace_with(classifier, training)
+        # Masks cannot switch off dropout of an unknown kind, so its modules leave training mode for the comparison.
+        if unknown := _with_scripted_parts(classifier, [site.module for site in run.sites if site.draw is None]):
+            without_dropout = _trace_with(classifier, set(training) - unknown)
+            _trace_with(classifier, training)
+    except Exception:  # The user's code may raise anything.
+        return None
+    is_same = (
+        other_randomness(run) == other_randomness(in_eval_mode)
+        and run.layers == without_dropout.layers
+        and without_dropout.log_probabilities.shape == in_eval_mode.log_probabilities.shape
+        and torch.allclose(without_dropout.log_probabilities, in_eval_mode.log_probabilities, 1e-4, 1e-4, True)
+    )
+    return run.sites if is_same else None
 
 
 @torch.no_grad()
-def find_sites(classifier: Classifier) -> list[Site]:
-    """Every source of randomness in a run on the CPU, in order. A kind that we do not know shows in the generator."""
-    sites: list[Site] = []
-    running = ["network"]
-    state = torch.get_rng_state()
+def _trace_with(classifier: Classifier, training: Collection[str]) -> Trace:
+    """Put just these modules in training mode, and trace a run. Any buffer that the run updates is restored."""
+    classifier.eval()
+    for name, module in named_modules(classifier.network).items():
+        if name in training:
+            module.training = True
+    buffers = {name: buffer.clone() for name, buffer in classifier.named_buffers()}
+    try:
+        classifier.adapt()
+        return trace(classifier)
+    finally:
+        for name, buffer in classifier.named_buffers():
+            if name in buffers and buffer.shape == buffers[name].shape and not torch.equal(buffer, buffers[name]):
+                buffer.copy_(buffers[name])
 
-    def notice_other_draws() -> None:
-        nonlocal state
-        if not torch.equal(state, state := torch.get_rng_state()):
-            sites.append(Site(running[-1], None))
 
-    def enter(name: str) -> None:
-        notice_other_draws()
-        running.append(name or "network")
+def _has_running_statistics(module: nn.Module) -> bool:
+    return any(name.startswith("running_") for name, _ in module.named_buffers(recurse=False))
 
-    def leave() -> None:
-        notice_other_draws()
-        running.pop()
 
-    with ExitStack() as hooks:
-        for name, module in classifier.network.named_modules():
-            if not isinstance(module, torch.jit.ScriptModule):
-                hooks.enter_context(module.register_forward_pre_hook(lambda *_, name=name: enter(name), prepend=True))
-                hooks.enter_context(module.register_forward_hook(lambda *_: leave()))
-        with Masking(3, lambda _, draw: sites.append(Site(running[-1], draw))):
-            classifier(classifier.probe(3))
-    notice_other_draws()
-    return sites
+def _with_scripted_parts(classifier: Classifier, names: Collection[str]) -> set[str]:
+    """A scripted module takes no hooks, so its draws are put down to the module that holds it."""
+    modules = named_modules(classifier.network)
+    inside = {part for name in set(names) for part in modules[name].modules()}
+    return set(names) | {
+        name
+        for name, module in modules.items()
+        if module in inside and isinstance(module, torch.jit.ScriptModule) and not _has_running_statistics(module)
+    }
 
 
 def parse_added_dropout(text: str) -> float:
@@ -126,37 +143,3 @@ def add_head_dropout(classifier: Classifier, rate: float) -> None:
     if not ran:
         raise ModelError("--add-dropout found no Linear or Conv2d layer to put dropout before")
     ran[-1].register_forward_pre_hook(lambda layer, inputs: F.dropout(inputs[0], rate, layer.training))
-
-
-REMEDIES = (
-    "use --add-dropout head:0.2 to add dropout before its classifier (a heuristic, since it was not trained so), or "
-    "--no-dropout for ordinary single-pass recalibration"
-)
-
-
-def prepare_for_sampling(classifier: Classifier, added_rate: float | None, no_dropout: bool) -> list[Site]:
-    """Leave the classifier ready to sample, and return its sites."""
-    if added_rate:
-        add_head_dropout(classifier, added_rate)
-    classifier.eval().skip_any_softmax()
-    if no_dropout:
-        if other := [site.module for site in find_sites(classifier) if site.draw is None]:
-            raise ModelError(f"{other[0]} is random even in eval mode, so --no-dropout cannot switch it off")
-        return []
-
-    def without_dropout() -> Tensor:
-        with Masking(2, lambda *_: None):
-            logits: Tensor = classifier(classifier.probe(2))
-        return logits.log_softmax(-1)
-
-    in_eval_mode = without_dropout()
-    switch_on(classifier)
-    classifier.skip_any_softmax()
-    if not (sites := find_sites(classifier)):
-        raise ModelError(f"the network has no dropout, so all passes would be equal; {REMEDIES}")
-    if all(site.draw for site in sites) and not torch.allclose(without_dropout(), in_eval_mode, 1e-4, 1e-4, True):
-        raise ModelError(
-            "in training mode, which switches dropout on, the network changes in more than its dropout and BatchNorm; "
-            "remove its other uses of `self.training`, or use --no-dropout"
-        )
-    return sites

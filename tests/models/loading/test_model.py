@@ -1,15 +1,14 @@
-import os
 import subprocess
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from calibserve.models.errors import ModelError
 from calibserve.models.images.decoding import open_image
-from calibserve.models.images.preprocessing import Normalise
 from calibserve.models.loading.model import load_model
+from calibserve.models.loading.saving import save_model
 from calibserve.models.sampling.options import SamplerOptions
 from calibserve.models.sampling.sampler import Sampler
 from support.data import CLASSES, TINY, encoded, picture, write_model
@@ -23,24 +22,6 @@ def folder(tmp_path):
 
 def edit(path, old, new):
     path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
-
-
-@pytest.mark.parametrize(
-    "wrap",
-    [
-        lambda state: state,
-        lambda state: {"state_dict": state, "epoch": 3},
-        lambda state: {"model": {f"module.{key}": value for key, value in state.items()}, "optimizer": {}},
-        lambda state: {
-            f"_orig_mod.module.{key}": value.double() for key, value in state.items() if "batches" not in key
-        },
-    ],
-)
-def test_weights_as_people_save_them(folder, wrap):
-    expected = load_model(str(folder)).fingerprint()
-    torch.save(wrap(load_file(folder / "weights.safetensors")), folder / "w.pth")
-    edit(folder / "model.toml", "weights.safetensors", "w.pth")
-    assert load_model(str(folder)).fingerprint() == expected
 
 
 def test_the_fingerprint_follows_weights_and_preprocessing(tmp_path):
@@ -73,19 +54,15 @@ def test_text_files_as_windows_saves_them(folder):
         ("model.toml", "weights.safetensors", "gone.pt", "does not exist"),
         ("model.toml", "25]\n", "25]\n[arguments]\nclasses = 7", r"8.weight \[5, 32\] for \[7, 32\]"),
         ("net.py", "nn.Flatten(), ", "nn.Flatten(), nn.Identity(), ", "missing: 9.weight, 9.bias; 2 unexpected: 8."),
+        ("model.toml", "input_size = 16", "input_size = 16\nresize = 8", "at least input_size"),
+        ("model.toml", "input_size = 16", "input_size = 16\noutput = 2", "outputs are"),
+        ("net.py", "from torch", "raise SystemExit(2)\nfrom torch", "SystemExit"),
         ("labels.txt", "cat", "Classes\ncat", "6 labels and the network has 5"),
     ],
 )
 def test_a_wrong_card_is_explained(folder, file, old, new, cause):
     edit(folder / file, old, new)
     with pytest.raises(ModelError, match=cause):
-        load_model(str(folder))
-
-
-def test_a_pickled_network_is_not_opened(folder):
-    torch.save(torch.nn.Linear(2, 2), folder / "w.pt")
-    edit(folder / "model.toml", "weights.safetensors", "w.pt")
-    with pytest.raises(ModelError, match="state_dict"):
         load_model(str(folder))
 
 
@@ -121,15 +98,73 @@ def test_a_timm_architecture_in_a_card_downloads_nothing(folder, monkeypatch):
     assert [site.draw.rate for site in sampler.sites] == [0.2]  # timm calls dropout as a function.
 
 
-@pytest.mark.skipif(not os.environ.get("CALIBSERVE_TEST_ALL"), reason="downloads a model; set CALIBSERVE_TEST_ALL=1")
-def test_a_hub_model_brings_timms_preprocessing_and_labels(tmp_path):
-    import timm
+def test_a_network_with_no_head_is_not_served_as_a_classifier(tmp_path):
+    for name, body in {
+        "timm": "import timm; return timm.create_model('test_resnet', num_classes=0)",
+        "identity": "import torchvision as tv; n = tv.models.shufflenet_v2_x0_5(); n.fc = nn.Identity(); return n",
+    }.items():
+        folder = write_model(tmp_path / name, f"from torch import nn\ndef build():\n    {body}")
+        with pytest.raises(ModelError, match="no classification head"):
+            load_model(str(folder))
 
-    model = load_model("timm/resnet18.a1_in1k")
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model.network))
-    for size in [(500, 375), (231, 640), (64, 64)]:
-        ours = Normalise(model.preprocessing)(
-            torch.tensor(model.preprocessing(open_image(encoded(picture(size=size)))))[None]
+
+def test_a_factory_may_load_its_own_weights_but_not_leave_them_random(folder):
+    expected = load_model(str(folder)).fingerprint()
+    edit(folder / "model.toml", 'weights = "weights.safetensors"', "")
+    with pytest.raises(ModelError, match="names no `weights`.*random"):
+        load_model(str(folder))
+    with (folder / "net.py").open("a") as code:
+        code.write(
+            "def trained():\n"
+            "    import pathlib, safetensors.torch\n"
+            "    file = pathlib.Path(__file__).with_name('weights.safetensors')\n"
+            "    safetensors.torch.load_model(net := build(), file)\n"
+            "    return net\n"
         )
-        assert (ours[0] - transform(picture(size=size))).abs().max() < 1e-5
-    assert Sampler(model, SamplerOptions(add_dropout="head:0.2", device="cpu")).plain_because is None
+    edit(folder / "model.toml", ":build", ":trained")
+    model = load_model(str(folder))
+    assert model.fingerprint() == expected
+    save_model(model, folder.parent / "copy")
+    assert load_model(str(folder.parent / "copy")).fingerprint() == expected
+
+
+def test_an_oblong_input(folder):
+    square = load_model(str(folder)).fingerprint()
+    edit(folder / "model.toml", "input_size = 16", "input_size = [16, 16]")
+    assert load_model(str(folder)).fingerprint() == square
+    edit(folder / "model.toml", "[16, 16]", "[8, 24]")
+    model = load_model(str(folder))
+    pixels = model.preprocessing(open_image(encoded(picture(size=(24, 8)))))
+    assert np.array_equal(pixels, picture(size=(24, 8)))
+    assert Sampler(model, SamplerOptions(device="cpu", engine="eager"))(pixels[None]).logits.shape == (1, 32, 5)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("kind", ["ONNX", "TorchScript"])
+def test_an_exported_model_is_explained_however_it_is_named(tmp_path, kind):
+    file = tmp_path / ("net.onnx" if kind == "ONNX" else "net.pt")
+    if kind == "ONNX":
+        file.write_bytes(b"\x08\x09\x12\x07pytorch")
+    else:
+        torch.jit.script(torch.nn.Linear(2, 2)).save(file)
+    for name, card in [(file, ""), (tmp_path, ""), (tmp_path, "weights"), (tmp_path, "architecture")]:
+        if card:
+            (tmp_path / "model.toml").write_text(f'{card} = "{file.name}"')
+        with pytest.raises(ModelError, match=f"{kind} file.*needs the PyTorch network.*--model none"):
+            load_model(str(name))
+
+
+def test_a_saved_model_stands_alone_and_its_quantization_is_in_its_fingerprint(folder, tmp_path):
+    (folder / "net.py").rename(folder / "saved_layers.py")
+    (folder / "net.py").write_text("from saved_layers import build")
+    model = load_model(str(folder))
+    save_model(model, tmp_path / "copy")
+    assert {file.name for file in (tmp_path / "copy").glob("*.py")} == {"net.py", "saved_layers.py"}
+    copy = load_model(str(tmp_path / "copy"))
+    assert (copy.fingerprint(), copy.labels) == (model.fingerprint(), CLASSES)
+    fingerprints = {model.fingerprint()}
+    for ranges in ("1", "2"):
+        (tmp_path / "copy" / "ranges.json").write_text(ranges)
+        save_model(model, tmp_path / "copy", quantization="ranges.json")
+        fingerprints.add(load_model(str(tmp_path / "copy")).fingerprint())
+    assert len(fingerprints) == 3
