@@ -1,37 +1,35 @@
+"""`calibserve evaluate`: say how far to trust a model, and compare every method on its validation set."""
+
 import json
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
-from tabulate import tabulate
-
-from ...calibrators import METHODS, DataError, evaluate
-from ...calibrators.evaluation.protocol import HELD_OUT
-from ...calibrators.evaluation.tables import summary
-from ...calibrators.files.validation import read_unlabelled
+from ...calibrators import METHODS, evaluate
+from ...calibrators.evaluation.report import render_report, render_text
+from ...calibrators.evaluation.results import HELD_OUT
+from ...calibrators.files.atomic import atomic_write
 from ..errors import SetupError
-from .files import check_writable, validation_set
+from .datasets import load_sets
+from .outputs import check_writable
 
 
 def run(args: Namespace) -> None:
+    paths = _named_paths(args.ood)
+    check_writable(args.report, args.file, args.labels, *paths.values())
+    data, ood = load_sets(args, paths)
+    evaluation = evaluate(data, ood, methods=args.method or METHODS, splits=args.splits, shift=args.shift)
+    print(json.dumps(evaluation.as_json()) if args.json else render_text(evaluation))
+    if args.report:
+        with atomic_write(args.report) as file:
+            file.write(render_report(evaluation, args.file.name).encode(errors="replace"))
+
+
+def _named_paths(flags: Sequence[str]) -> dict[str, Path]:
     paths: dict[str, Path] = {}
-    for text in args.ood:
+    for text in flags:
         name, _, path = text.partition("=")
         if not name or not path or name in (*paths, HELD_OUT):
-            raise SetupError(f"--ood takes NAME=FILE, each with a name of its own, not {text!r}")
+            raise SetupError(f"--ood takes NAME=PATH, each with a name of its own, not {text!r}")
         paths[name] = Path(path).expanduser()
-    check_writable(args.report, args.file, args.labels, *paths.values())
-    data, ood = validation_set(args), {}
-    for name, file in paths.items():
-        try:
-            ood[name] = read_unlabelled(file, data, args.layout).to(data.logits.device)
-        except DataError as error:
-            raise DataError(f"{file}: {error}") from None
-
-    evaluation = evaluate(data, ood, methods=args.method or METHODS, splits=args.splits, shift=args.shift)
-    print(
-        json.dumps(evaluation.as_json()) if args.json else tabulate(summary(evaluation), "keys", disable_numparse=True)
-    )
-    if args.report:
-        from ...calibrators.evaluation.report import render_report  # Matplotlib takes half a second to import.
-
-        args.report.write_text(render_report(evaluation, args.file.name), encoding="utf-8")
+    return paths
