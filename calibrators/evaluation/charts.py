@@ -29,7 +29,7 @@ _COLOURS = {
 _GREY, _BLUE = _COLOURS["none"], _COLOURS["sp-ts"]
 _LONGEST_NAME = 24
 # A user's name for a set must not be read as TeX. The salt makes the same chart give the same bytes.
-_STYLE = {"text.parse_math": False, "svg.hashsalt": "calibserve", "svg.fonttype": "none"}
+_STYLE: Any = {"text.parse_math": False, "svg.hashsalt": "calibserve", "svg.fonttype": "none"}
 
 
 @mpl.rc_context(_STYLE)

@@ -20,7 +20,10 @@ def split_figures(
     figures = {name: _entropy_figures(after[name], before[name]) for name in after}
     for name in after.keys() - {HELD_OUT}:
         for score, inside, outside in zip(SCORES, after[HELD_OUT].scores, after[name].scores, strict=True):
-            figures[name] |= {f"{score}_auroc": auroc(inside, outside), f"{score}_fpr95": fpr_at_95_tpr(inside, outside)}
+            figures[name] |= {
+                f"{score}_auroc": auroc(inside, outside),
+                f"{score}_fpr95": fpr_at_95_tpr(inside, outside),
+            }
 
     probabilities = after[HELD_OUT].probabilities
     measured = {name: value for name, value in vars(measure(probabilities, labels)).items() if name != "reliability"}

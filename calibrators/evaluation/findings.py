@@ -6,6 +6,8 @@ from .results import Decisions, Evaluation, Result
 
 # An ECE up to this multiple of what chance gives on average cannot be told from that of a perfect calibration.
 _WITHIN_NOISE = 1.4
+# A change in NLL below this share of it does not matter, however surely it is measured.
+_SLIGHT_CHANGE = 0.01
 _FEW_ROWS = 1000
 
 
@@ -48,8 +50,8 @@ def _gain(before: Result, after: Result, splits: int) -> str:
     change = after.mean("nll") - before.mean("nll")
     error = after.mean("nll_change_error") * math.sqrt(1 / splits + 1 / 4)
     losses = f"their log loss (NLL) goes from {before.mean('nll'):.3f} to {after.mean('nll'):.3f}"
-    if abs(change) <= 2 * error:
-        return f"Calibration makes no clear difference to the probabilities as a whole: {losses}."
+    if abs(change) <= max(2 * error, _SLIGHT_CHANGE * before.mean("nll")):
+        return f"Calibration makes little difference to the probabilities as a whole: {losses}."
     return f"Calibration makes the probabilities as a whole {'better' if change < 0 else 'worse'}: {losses}."
 
 

@@ -63,7 +63,10 @@ def test_features_and_the_pass_without_dropout_are_used_where_a_set_has_them():
     features = torch.randn(500, 6, generator=torch.Generator().manual_seed(0)) + 3
     data = ValidationSet.of(logits, labels, features=features, early_features=4)
     data = replace(data, dropout_off=data.logits.mean(1))
-    ood = {"whole": UnlabelledSet(data.logits, features=9 * features, dropout_off=data.dropout_off), "bare": data.logits}
+    ood = {
+        "whole": UnlabelledSet(data.logits, features=9 * features, dropout_off=data.dropout_off),
+        "bare": data.logits,
+    }
     evaluation = evaluate(data, ood, methods=["ts", "auto"], splits=1)
     whole, bare = evaluation.decisions.ood.values()
     assert (whole.detector, whole.scores["novelty"].flagged, bare.detector) == ("features", 1, "logits")
@@ -88,7 +91,11 @@ def test_the_noise_ece_is_what_a_calibrated_model_shows(rows):
 @pytest.mark.parametrize(
     ("rows", "t", "phrases"),
     [
-        (350, 1, ["neither gap is large enough", "no clear difference", "cannot certify", "every figure here is rough"]),
+        (
+            350,
+            1,
+            ["neither gap is large enough", "little difference", "cannot certify", "every figure here is rough"],
+        ),
         (4000, 0.5, ["no measurable gap is left", "as a whole better", "No foreign images"]),
         (4000, 3, ["as a whole better", "of images can be accepted"]),
     ],
@@ -113,7 +120,7 @@ def test_the_command_prints_json_and_writes_a_self_contained_report(cli, tmp_pat
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * (3 + 5 + 3 * 6)
-    assert page.index("can be accepted") < page.index("<img") < page.index("<table") < page.index("table 1")
+    assert page.index("go to review") < page.index("<img") < page.index("<table") < page.index("table 1")
     assert "point (one pass, dropout on)" in page
     assert "table 3" in page
     assert "AUROC" in cli("evaluate", "in.npz", "--ood", "far=out.npy", "--splits", 1, "--method", "ts")
@@ -134,6 +141,8 @@ def test_the_published_uncalibrated_figures_are_reproduced(cli, test_data):
         f"svhn={folder / 'svhn-dropout.npz'}",
         "--method",
         "ts",
+        "--splits",
+        5,
         "--json",
     )
     plain = next(
