@@ -45,13 +45,6 @@ def row_max(x: A) -> A:
     return np.asarray(x.max(-1, keepdims=True))
 
 
-def largest(x: A, count: int) -> A:
-    """The `count` largest values along the last axis, largest first."""
-    if isinstance(x, Tensor):
-        return x.topk(count).values
-    return np.sort(x)[..., : -count - 1 : -1]
-
-
 def log_sum_exp(x: A, axis: int = -1) -> A:
     """The axis is kept with length 1."""
     if isinstance(x, Tensor):

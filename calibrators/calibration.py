@@ -37,6 +37,7 @@ from .validation_set import ValidationSet
 # This many of the validation rows' scores are kept, evenly spaced by rank, so a percentile is exact to 0.001.
 REFERENCE_POINTS = 1000
 _Quantiles = Annotated[tuple[FiniteFloat, ...], Field(min_length=1, max_length=REFERENCE_POINTS)]
+_References = dict[Approach, tuple[_Quantiles, _Quantiles, _Quantiles]]
 # A score this close to a reference ties with it. The same row can round differently in a fit and when it is served.
 _ROUNDING = 1e-13
 
@@ -73,8 +74,10 @@ class Calibration(BaseModel):
     held_out: dict[Approach, HeldOut] = {}
     per_class_gain: FiniteFloat | None = None
     """How much per-class terms would have lowered the held-out NLL, where that is a lot."""
-    references: dict[Approach, tuple[_Quantiles, _Quantiles, _Quantiles]] = Field(default={}, repr=False)
+    references: _References = Field(default={}, repr=False)
     """Sorted scores of the validation rows, in the order of `SCORES`."""
+    uncorrected_references: _References = Field(default={}, repr=False)
+    """The same for the map alone, where there are corrections. Only `as_format_1` needs them."""
     novelty: Novelty | None = Field(default=None, repr=False)
     profile: Profile | None = Field(default=None, repr=False)
     guarantees: Guarantees | None = Field(default=None, repr=False)
@@ -85,7 +88,7 @@ class Calibration(BaseModel):
             raise ValueError("a fitted calibration needs classes, passes, and references for each of its maps")
         if (self.method == "auto") != (self.chosen is not None):
             raise ValueError("method auto, and no other, needs the method that it chose")
-        for scores in self.references.values():
+        for scores in (*self.references.values(), *self.uncorrected_references.values()):
             if any(len(each) != len(scores[0]) or list(each) != sorted(each) for each in scores):
                 raise ValueError("references must be sorted, and of one length")
         recalibrations = list(map(self.recalibration, self.maps))
@@ -128,10 +131,6 @@ class Calibration(BaseModel):
         self, logits: NDArray[Any], features: NDArray[Any] | None = None, policy: Policy = DEFAULT_POLICY
     ) -> Prediction[NDArray[Any]]:
         """Like `predict`, with no checks: for NumPy logits [N, L, C] that are known to suit this calibration."""
-        if isinstance(features, Approach):  # The earlier signature, until the service has moved to this one.
-            given = vars(self.apply(logits.cpu().numpy(), None, Policy(features)))
-            columns = [each for each in list(given.values())[:7] if each is not None]
-            return torch.from_numpy(columns[0]), torch.from_numpy(np.stack(columns[1:]))
         approach = self.choose(policy.approach)
         recalibration, guarantees = self.recalibration(approach), self.guarantees
         rule = self.accept_rule(approach, policy, has_features=features is not None)
@@ -189,7 +188,8 @@ class Calibration(BaseModel):
 
     def as_format_1(self) -> str:
         """The nearest JSON that a release which reads only format 1 can serve: the maps, with no corrections."""
-        older = self.model_copy(update={"format": 1, "method": self.chosen or self.method})
+        references = self.references | self.uncorrected_references
+        older = self.model_copy(update={"format": 1, "method": self.chosen or self.method, "references": references})
         return older.model_dump_json(include={"format", "method", "references", *_FORMAT_1_FIELDS})
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -7,44 +7,42 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from .backend import A, largest, like, log_softmax, namespace
+from .backend import A, like, log_softmax, namespace, row_max
 from .packed import PackedArray
 
 # Below this a class is ruled out, and how far below says nothing more. A few such values would dominate a fit.
 LOG_PROBABILITY_FLOOR = -50.0
 # The factor for an image stays between 1/7.4 and 7.4.
 MAX_LOG_FACTOR = 2.0
-# How many of the traits repeat the log-odds. Each copy is clipped to its own range, and so is one piece of a curve.
-ODDS_PIECES = 6
-TRAITS = 6 + ODDS_PIECES
 
 
 @dataclass(frozen=True, eq=False)
 class ImageTemperature:
-    """A temperature for each image: its log-probabilities are multiplied by exp(weights · clipped traits + bias).
+    """A temperature for each image: a positive factor on its log-probabilities, so the classes keep their order.
 
-    The factor is positive, so the classes keep their order.
+    The log of the factor is a piecewise linear function of the top class's log-odds, and is level beyond the knots.
+    Further inputs, such as the spread of the logits, would lower the NLL slightly. But they reorder the images by
+    entropy, which then finds foreign images less well.
     """
 
-    low: PackedArray
-    high: PackedArray
-    weights: PackedArray
+    knots: PackedArray
+    slopes: PackedArray
+    """One for each pair of neighbouring knots."""
     bias: Annotated[float, Field(allow_inf_nan=False)]
     kind: Literal["image_temperature"] = "image_temperature"
 
     def __post_init__(self) -> None:
-        _check_arrays([self.low, self.high, self.weights], (TRAITS,))
+        _check_array(self.slopes, self.slopes.size)
+        _check_array(self.knots, self.slopes.size + 1)
 
     @property
     def parameter_count(self) -> int:
-        return TRAITS + 1
+        return len(self.slopes) + 1
 
     def __call__(self, logs: A) -> A:
         xp = namespace(logs)
-        clipped = xp.minimum(xp.maximum(traits(logs), like(logs, self.low)), like(logs, self.high))
-        log_factor = xp.linalg.vecdot(clipped, like(logs, self.weights)) + self.bias
-        factor: A = xp.exp(log_factor.clip(-MAX_LOG_FACTOR, MAX_LOG_FACTOR))
-        scaled: A = logs * factor[:, None]
+        log_factor = xp.linalg.vecdot(pieces(top_log_odds(logs), self.knots), like(logs, self.slopes)) + self.bias
+        scaled: A = logs * xp.exp(log_factor.clip(-MAX_LOG_FACTOR, MAX_LOG_FACTOR))[:, None]
         return log_softmax(scaled)
 
 
@@ -59,9 +57,10 @@ class ClassTerms:
     kind: Literal["class_terms"] = "class_terms"
 
     def __post_init__(self) -> None:
-        _check_arrays([self.scale, self.bias], (self.classes,))
+        _check_array(self.scale, self.classes)
+        _check_array(self.bias, self.classes)
         if self.mixing is not None:
-            _check_arrays([self.mixing], (self.classes, self.classes))
+            _check_array(self.mixing, self.classes, self.classes)
 
     @property
     def classes(self) -> int:
@@ -82,21 +81,21 @@ class ClassTerms:
 Correction: TypeAlias = Annotated[ImageTemperature | ClassTerms, Field(discriminator="kind")]
 
 
-def traits(logs: A) -> A:
-    """What an image's temperature depends on: [N, TRAITS] values that describe the shape of its log-probabilities."""
-    xp, classes = namespace(logs), logs.shape[1]
-    x = logs.clip(min=LOG_PROBABILITY_FLOOR)
-    best = largest(x, min(5, classes))
-    top, mean = best[:, 0], x.sum(-1) / classes
-    centred = x - mean[:, None]
-    variance, nats = xp.linalg.vecdot(centred, centred) / classes, -xp.linalg.vecdot(xp.exp(x), x)
-    sizes = xp.log(xp.stack([variance, top - best[:, 1], top - best[:, -1], nats]) + 1e-3)
-    odds: Any = top - xp.log(1e-9 - xp.expm1(top))
-    stacked: A = xp.concat([sizes, xp.stack([nats, top - mean, *[odds] * ODDS_PIECES])])
-    return stacked.T
+def top_log_odds(logs: A) -> A:
+    """[N, 1]. It levels off near 20, before rounding in the top class's log-probability could decide it."""
+    xp, top = namespace(logs), row_max(logs)
+    odds: A = top - xp.log(1e-9 - xp.expm1(top))
+    return odds
 
 
-def _check_arrays(arrays: list[NDArray[Any]], shape: tuple[int, ...]) -> None:
+def pieces(values: A, knots: NDArray[Any]) -> A:
+    """Values [N, 1] clipped to each interval between the knots. A weighted sum of these is piecewise linear."""
+    xp, bounds = namespace(values), like(values, knots)
+    clipped: A = xp.minimum(xp.maximum(values, bounds[:-1]), bounds[1:])
+    return clipped
+
+
+def _check_array(array: NDArray[Any], *shape: int) -> None:
     """Products of float32 values cannot overflow float64, so a damaged file cannot cause a NaN."""
-    if any(array.shape != shape or array.dtype != np.float32 for array in arrays):
-        raise ValueError(f"a correction needs float32 arrays of shape {list(shape)}")
+    if array.shape != shape or array.dtype != np.float32:
+        raise ValueError(f"a correction needs a float32 array of shape {list(shape)}")

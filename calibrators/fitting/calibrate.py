@@ -1,6 +1,7 @@
 """Fit a calibration to a validation set: a recalibration for each approach, the novelty detector and the guarantees."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -59,11 +60,13 @@ def calibrate(
     wanted = allowed_approaches(data, method, approaches)
     fitter = RecalibrationFitter(data.logits, data.labels)
     certifier = Certifier(fitter, per_class)
-    fitted, references, outcomes = {}, {}, {}
+    fitted, references, uncorrected, outcomes = {}, {}, {}, {}
     for approach in wanted:
         fitted[approach] = fitter.fit(method, approach, shift, per_class)
         probabilities, scores = fitter.score(fitted[approach])
         references[approach], outcomes[approach] = _quantiles(scores), certifier.outcome(probabilities)
+        if fitted[approach].corrections:
+            uncorrected[approach] = _quantiles(fitter.score(replace(fitted[approach], corrections=())).scores)
     novelty = fit_novelty(data, previous)
     return Calibration(
         method=method,
@@ -77,6 +80,7 @@ def calibrate(
         fingerprint=data.fingerprint,
         dropout_digest=data.dropout_digest,
         references=references,
+        uncorrected_references=uncorrected,
         novelty=novelty.novelty,
         profile=Profile.of(data),
         guarantees=certifier.guarantees(outcomes, novelty),

@@ -22,7 +22,7 @@ MIN_ROWS_TO_HOLD_OUT = 50
 
 # All of these are in nats of mean NLL. A difference below the first does not matter, however surely it is measured.
 _NEGLIGIBLE = 1e-3
-_MAX_HEAD_START = 0.01
+_MAX_HEAD_START = 0.02
 # Per-class terms are suggested if they lower the NLL by this share of it. They are tried on at most so many logits.
 _WORTHWHILE_SHARE, _MAX_LOGITS_TO_TRY = 0.05, 2**21
 
@@ -34,7 +34,7 @@ class Comparison:
     rival: Figures
     nll_change: float
     noise: float
-    """Two standard errors of the change, plus what the rival could gain from having been fitted on these rows."""
+    """Two standard errors of the change, plus an allowance for the rival's head start."""
 
     @property
     def is_worse(self) -> bool:
@@ -82,7 +82,7 @@ def run_trial(
         if rival.method != "none" and approach in rival.maps and approach in comparable:
             opponent = rival.recalibration(approach)
             theirs = opponent.score(held.logits).probabilities
-            head_start = _head_start(opponent.parameter_count, max(rival.rows, len(data)))
+            head_start = _head_start(opponent.parameter_count + trial.parameter_count, len(data))
             if rival.data_digest == digest and _steps(rival) == _steps(calibration):
                 # This refit repeats the rival's. The rival has seen every row, so compare the fit that has too.
                 ours = calibration.recalibration(approach).score(held.logits).probabilities
@@ -101,10 +101,10 @@ def _nll_change(after: Tensor, before: Tensor, labels: Tensor) -> tuple[float, f
 
 
 def _head_start(parameters: int, rows: int) -> float:
-    """What a rival gains if it was fitted on the held-out rows, as it was when an operator refits on the same images.
+    """What an equally good rival can gain by having seen more rows than the trial fit, or the held-out rows themselves.
 
-    With k parameters the gain is about χ²ₖ / rows nats, and this is its mean plus two standard deviations. Priors hold
-    a shift or per-class terms well below that, so without a cap such a rival would let clearly worse fits pass.
+    With k parameters between the two fits, that is about χ²ₖ / rows nats. This is its mean plus two standard deviations.
+    Priors hold a shift or per-class terms well below it, so without a cap they would let clearly worse fits pass.
     """
     return min((parameters + 2 * math.sqrt(2 * parameters)) / rows, _MAX_HEAD_START)
 

@@ -7,26 +7,26 @@ from torch import Tensor
 
 from ..backend import to_numpy
 from ..chunks import in_chunks
-from ..corrections import MAX_LOG_FACTOR, ODDS_PIECES, ImageTemperature, traits
+from ..corrections import MAX_LOG_FACTOR, ImageTemperature, pieces, top_log_odds
 from .optimiser import Quadratic, Vector, minimise
 
 # The loss is the NLL plus this many times the log-loss of the claim "the top class is right". That claim is what the
-# confidence and the ECE are about. Fitted by NLL alone, the ECE on CIFAR-100 networks is about twice as large.
-TOP_CLASS_WEIGHT = 6.0
-# The precision of a normal prior on the weight of each standardised trait.
-_STIFFNESS = 600.0
-# Traits are clipped to the range that holds all but this share of the rows at each end, so the fit never extrapolates.
-_TAIL = 0.005
+# confidence and the ECE are about. The NLL alone is mostly about the classes further down.
+TOP_CLASS_WEIGHT = 15.0
+# The precision of a normal prior on each standardised slope, and on the bias.
+_STIFFNESS = 1500.0
+# The pieces hold equally many rows. They stop short of the last few at each end, where too little is known.
+_KNOT_QUANTILES = np.linspace(0.005, 0.995, 13)
 _TOLERANCE = 1e-4
 
 
 def fit_image_temperature(logs: Tensor, labels: Tensor) -> ImageTemperature:
-    values = to_numpy(in_chunks(lambda rows: [traits(logs[rows])], logs)[0])
-    low, high = _ranges(values)
-    clipped = values.clip(low, high)
+    odds = to_numpy(top_log_odds(logs))
+    knots = np.quantile(odds, _KNOT_QUANTILES).astype(np.float32)
+    clipped = pieces(odds, knots)
     mean, spread = clipped.mean(0), clipped.std(0) + 1e-3
-    design = np.column_stack([(clipped - mean) / spread, np.ones(len(values))])
-    loss, prior = _Loss(logs, labels), _STIFFNESS / len(values) * np.eye(design.shape[1])
+    design = np.column_stack([(clipped - mean) / spread, np.ones(len(odds))])
+    loss, prior = _Loss(logs, labels), _STIFFNESS / len(odds) * np.eye(design.shape[1])
 
     def evaluate(point: Vector) -> Quadratic:
         value, slope, curvature = loss((design @ point).clip(-MAX_LOG_FACTOR, MAX_LOG_FACTOR))
@@ -38,15 +38,8 @@ def fit_image_temperature(logs: Tensor, labels: Tensor) -> ImageTemperature:
 
     reach = np.full(design.shape[1], MAX_LOG_FACTOR)
     point, _ = minimise(evaluate, 0 * reach, -reach, reach, _TOLERANCE)
-    weights = (point[:-1] / spread).astype(np.float32)
-    return ImageTemperature(low, high, weights, bias=float(point[-1] - weights @ mean))
-
-
-def _ranges(values: Vector) -> tuple[Vector, Vector]:
-    """The range of each trait. The copies of the log-odds get consecutive ranges that hold equally many rows."""
-    low, high = np.quantile(values[:, :-ODDS_PIECES], [_TAIL, 1 - _TAIL], axis=0)
-    knots = np.quantile(values[:, -1], np.linspace(_TAIL, 1 - _TAIL, ODDS_PIECES + 1))
-    return np.append(low, knots[:-1]).astype(np.float32), np.append(high, knots[1:]).astype(np.float32)
+    slopes = (point[:-1] / spread).astype(np.float32)
+    return ImageTemperature(knots, slopes, bias=float(point[-1] - slopes @ mean))
 
 
 class _Loss:

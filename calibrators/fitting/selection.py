@@ -26,6 +26,8 @@ _SIMPLEST_FIRST: tuple[MapMethod, ...] = ("ts", "sp-ts", "sp-1", "sp-u", "spline
 _MAP_FOLDS, _TEMPERATURE_FOLDS = 2, 4
 # A richer candidate is clearly better if it gains this many standard errors, and at least this many nats.
 _STANDARD_ERRORS, _LEAST_GAIN = 2.0, 1e-3
+# Where the ECE is noisier than this, which is below about 2,000 rows, it plays no part in the choice.
+_MAX_ECE_NOISE = 0.005
 # The choice rests on about this many logits at most, but on no fewer than this many rows where there are that many.
 _MAX_LOGITS, _ENOUGH_ROWS = 2**21, 4000
 
@@ -83,7 +85,7 @@ def _folds(labels: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
 
 
 def _is_worth_a_temperature(before: Tensor, after: Tensor, labels: Tensor) -> bool:
-    """Whether it clearly lowers the loss, or else lowers the ECE by more than the ECE's noise at no cost in loss.
+    """Whether it clearly lowers the loss, or else lowers the ECE by more than the ECE's noise and is not clearly worse.
 
     The loss alone would miss it where the confidence is off by a point or two, which a log-loss barely notices.
     """
@@ -92,7 +94,7 @@ def _is_worth_a_temperature(before: Tensor, after: Tensor, labels: Tensor) -> bo
     confidence = before.amax(1).exp()
     ece_noise = math.sqrt((1 - 2 / math.pi) * (confidence * (1 - confidence)).sum().item()) / len(labels)
     ece_gain = measure(before.exp(), labels).ece - measure(after.exp(), labels).ece
-    return _is_clear(gain, error) or (ece_gain > ece_noise and gain > -error)
+    return _is_clear(gain, error) or (ece_noise < min(ece_gain, _MAX_ECE_NOISE) and not _is_clear(-gain, error))
 
 
 def _gain(before: Tensor, after: Tensor) -> tuple[float, float]:
