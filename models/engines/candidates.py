@@ -1,13 +1,16 @@
 """The engines that may run a plan, in order of preference."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from ..sampling.graph_split import Plan
+from ..sampling.masks import Masks
 from ..sampling.options import SamplerOptions
 from .cuda_graphs import on_cuda_graphs
+from .engine import Engine
 from .openvino_cpu import has_bfloat16, on_openvino
 from .selection import Candidate, Precision
 from .staged import eager
@@ -29,21 +32,29 @@ def preferred_precision(device: torch.device, options: SamplerOptions) -> Precis
 def list_candidates(
     plan: Plan, device: torch.device, options: SamplerOptions, threads: int, max_elements: int, image: Tensor
 ) -> list[Candidate]:
-    """`max_elements` bounds a tensor's size, and `image` is a batch of one to compile for."""
+    """`max_elements` bounds a tensor's size, and `image` is a batch of one to compile for.
+
+    Only OpenVINO has integer kernels. The others run an int8 model's rounded values in float32.
+    """
+
+    def candidate(name: str, precision: Precision, build: Callable[[Masks], Engine]) -> Candidate:
+        return Candidate(name, precision, build, TOLERANCES["int8" if plan.is_quantized else precision])
 
     def openvino(precision: Precision) -> Candidate:
         # OpenVINO reuses its buffers, so it can afford larger ones, and most networks then fit in one graph.
         build = partial(on_openvino, plan, 4 * max_elements, image, threads, precision == "bfloat16")
-        return Candidate("openvino", precision, build, TOLERANCES[precision])
+        return candidate("openvino", precision, build)
 
     def cuda_graphs(precision: Precision, fused: bool) -> Candidate:
         build = partial(on_cuda_graphs, plan, max_elements, image, getattr(torch, precision), fused)
-        return Candidate("cuda-graphs", precision, build, TOLERANCES[precision])
+        return candidate("cuda-graphs", precision, build)
 
-    precisions: list[Precision] = list(dict.fromkeys([preferred_precision(device, options), "float32"]))
+    precisions: list[Precision] = ["float32"]
+    if not plan.is_quantized and (preferred := preferred_precision(device, options)) != "float32":
+        precisions.insert(0, preferred)
     if device.type == "cuda":
         compiled = [cuda_graphs(precision, fused) for precision in precisions for fused in (True, False)]
     else:
-        compiled = [openvino(precision) for precision in precisions]
-    uncompiled = Candidate("eager", "float32", partial(eager, plan, max_elements=max_elements), TOLERANCES["float32"])
+        compiled = [openvino("int8" if plan.is_quantized else precision) for precision in precisions]
+    uncompiled = candidate("eager", "float32", partial(eager, plan, max_elements=max_elements))
     return [each for each in (*compiled, uncompiled) if options.engine in ("auto", each.name)]

@@ -1,6 +1,8 @@
 """The plan compiled by OpenVINO, which has fused CPU kernels for float32, bfloat16 and int8."""
 # ruff: noqa: E402
 
+import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -29,8 +31,10 @@ _core = cache(openvino.Core)
 
 
 def has_bfloat16() -> bool:
-    """Whether the processor computes in bfloat16, within any limit that ONEDNN_MAX_CPU_ISA sets."""
-    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    """Whether the processor computes in bfloat16. OpenVINO's answer overlooks a limit set on its kernels, oneDNN."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "DEFAULT"
+    is_allowed = re.search("BF16|FP16|AMX|AVX10|ALL|DEFAULT", limit.upper()) is not None
+    return is_allowed and "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def on_openvino(plan: Plan, max_elements: int, image: Tensor, threads: int, bfloat16: bool, masks: Masks) -> Engine:

@@ -10,7 +10,7 @@ from torch.fx import GraphModule
 
 from ..hardware import is_out_of_memory
 from .features import FeatureTaps
-from .graph_rewrites import fold_batch_norms, free_layout
+from .graph_rewrites import fold_batch_norms, free_layout, name_layers
 
 
 class UnplannableError(Exception):
@@ -24,6 +24,7 @@ def export_graph(network: FeatureTaps) -> GraphModule:
         batch = {0: torch.export.Dim.DYNAMIC}
         module = torch.export.export(network, (network.classifier.probe(3),), dynamic_shapes=(batch,)).module()
     free_layout(module)
+    name_layers(module)
     fold_batch_norms(module)
     return module
 

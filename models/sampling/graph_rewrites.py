@@ -12,9 +12,22 @@ aten = torch.ops.aten
 
 DROPOUTS = (aten.dropout.default, aten.dropout_.default, aten.feature_dropout.default, aten.feature_dropout_.default)
 
+_LAYERS = (aten.conv2d.default, aten.conv2d.padding, aten.linear.default)
 # cuDNN's fused 7×7 convolution is reported to be many times slower than the separate kernels.
 _LARGEST_FUSED_KERNEL = 3
 _CONV_DEFAULTS: tuple[Any, ...] = ([1, 1], [0, 0], [1, 1], 1)  # Stride, padding, dilation and groups.
+
+
+def name_layers(module: GraphModule) -> None:
+    """Name each convolution and linear layer after its weight. The name stays with it through later rewrites."""
+    for node in module.graph.nodes:
+        if node.target in _LAYERS and node.args[1].op == "get_attr":
+            node.meta["layer"] = node.args[1].target.removeprefix("classifier.network.")
+
+
+def layer_name(node: Node) -> str:
+    """The name that `name_layers` gave the node, or an empty string."""
+    return str(node.meta.get("layer", ""))
 
 
 def fold_batch_norms(module: GraphModule) -> None:

@@ -28,6 +28,7 @@ class Plan:
     """The size of the shared stage's largest tensor, for one image."""
     pass_width: int
     """The size of the other stage's largest tensor, for one pass."""
+    is_quantized: bool = False
 
 
 def split_graph(module: GraphModule, draws: Sequence[Draw]) -> Plan:

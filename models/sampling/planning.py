@@ -6,16 +6,21 @@ from ..engines.candidates import TOLERANCES
 from ..engines.plain import Plain
 from ..engines.selection import disagreement
 from ..engines.staged import Chunking, eager
+from ..quantization.rounding import quantize_graph
+from ..quantization.statistics import Quantization
 from .graph_export import UnplannableError, export_graph, unplannable_if_it_fails
 from .graph_split import Plan, split_graph
 
 
-def make_plan(plain: Plain) -> Plan:
+def make_plan(plain: Plain, quantization: Quantization | None) -> Plan:
     if other := [site.module for site in plain.sites if site.draw is None]:
         raise UnplannableError(f"{other[0]} is random in a way that masks cannot replace")
-    plan = split_graph(export_graph(plain.network), [site.draw for site in plain.sites if site.draw])
+    graph, draws = export_graph(plain.network), [site.draw for site in plain.sites if site.draw]
+    plan = split_graph(graph, draws)
     _verify(plan, plain)
-    return plan
+    if quantization is None:
+        return plan
+    return replace(split_graph(quantize_graph(graph, quantization), draws), is_quantized=True)
 
 
 def _verify(plan: Plan, plain: Plain) -> None:

@@ -6,7 +6,7 @@ import json
 import logging
 from collections.abc import Callable
 from dataclasses import astuple, replace
-from functools import cache, partial
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -14,13 +14,14 @@ from torch import Tensor
 from ..engines.candidates import list_candidates, preferred_precision
 from ..engines.engine import Engine
 from ..engines.plain import Plain
-from ..engines.selection import Candidate, Chosen, choose_engine, seconds
+from ..engines.selection import Candidate, Chosen, choose_engine
 from ..engines.staged import eager
 from ..errors import ModelError
 from ..hardware import choose_device, is_out_of_memory, usable_threads
 from ..images.preprocessing import Pixels
 from ..loading.classifier import Classifier, probe_images
 from ..loading.model import Model
+from ..quantization.statistics import read_quantization
 from .dropout import REMEDIES, parse_added_dropout, prepare_for_sampling
 from .features import FeatureTaps
 from .graph_export import UnplannableError
@@ -66,17 +67,17 @@ class Sampler:
         self.fingerprint = model.fingerprint(rate)
         classifier = Classifier(model.network, model.preprocessing)
         self.sites = prepare_for_sampling(classifier, rate, options.no_dropout)
-        network = FeatureTaps(classifier)
-        self.early_features = network.early_width
+        self.network = FeatureTaps(classifier)
+        self.early_features = self.network.early_width
         self.probe = probe_images(model.preprocessing, 1)
         self.plain_because: str | None = None
 
-        self._plain = Plain(network, self.sites, Masks(self.passes, options.seed, self.device))
+        self._plain = Plain(self.network, self.sites, Masks(self.passes, options.seed, self.device))
         self._max_elements = MAX_ELEMENTS[self.device.type]
         self._chosen: Chosen | None = None
         self._single_pass: Engine | None = None
         try:
-            network.to(self.device)
+            self.network.to(self.device)
             self._plan = self._make_plan(expected_images)
             logits = self(self.probe).logits
         except Exception as error:
@@ -110,13 +111,6 @@ class Sampler:
         except Exception:
             log.exception("the device no longer runs the model")
             return False
-
-    def measure(self, budget: float = 0.04) -> tuple[int, float]:
-        """The largest batch, up to 256, that takes about `budget` seconds, and the images a second that it gives."""
-        size = 1
-        while (taken := seconds(partial(self, self.probe.repeat(size, axis=0)))) < budget / 2 and size < 256:
-            size *= 2
-        return size, size / taken
 
     @torch.no_grad()
     def _run(self, engine: Callable[[], Engine], pixels: Pixels) -> Samples:
@@ -155,18 +149,20 @@ class Sampler:
         return self._single_pass
 
     def _make_plan(self, expected_images: int | None) -> Plan | None:
-        engine = self.options.engine
-        is_brief = expected_images is not None and expected_images < _WORTH_A_PLAN
-        if engine == "plain":
-            self.plain_because = "--engine plain asks for it"
-        elif is_brief and engine == "auto" and preferred_precision(self.device, self.options) == "float32":
+        engine, int8_file = self.options.engine, self.model.quantization
+        is_brief = expected_images is not None and expected_images < _WORTH_A_PLAN and engine == "auto"
+        if is_brief and not int8_file and preferred_precision(self.device, self.options) == "float32":
             self.plain_because = "there are too few images to repay making a plan"
-        else:
-            try:
-                return make_plan(self._plain)
-            except UnplannableError as reason:
-                if engine == "openvino":
-                    raise ModelError(f"--engine openvino cannot run this model: {reason}") from None
-                self.plain_because = str(reason)
-                log.warning("running the model on the slower plain path: %s", reason)
+            return None
+        try:
+            if engine == "plain":
+                raise UnplannableError("--engine plain asks for it")
+            return make_plan(self._plain, read_quantization(int8_file) if int8_file else None)
+        except UnplannableError as reason:
+            if int8_file or engine == "openvino":
+                needs_it = "an int8 model" if int8_file else "--engine openvino"
+                raise ModelError(f"{needs_it} rules out the plain path, but {reason}") from None
+            self.plain_because = str(reason)
+        if engine != "plain":
+            log.warning("running the model on the slower plain path: %s", self.plain_because)
         return None

@@ -1,0 +1,87 @@
+"""Learn from real images how to round each layer's input, and which layers suffer most from rounding."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import GraphModule, Interpreter, Node
+
+from ..sampling.graph_rewrites import aten, layer_name
+from .rounding import input_grid, quantize_graph
+from .statistics import InputStatistics, Quantization
+
+_BATCH = 8
+# Magnitudes are counted in bins of equal ratio, 16 to a doubling, so that one pass serves inputs of any scale.
+_OCTAVES, _BINS = (-30, 30), 960
+_MAGNITUDES = torch.logspace(*_OCTAVES, _BINS + 1, base=2, dtype=torch.float64)[1:]
+
+
+def measure_inputs(module: GraphModule, pixels: Tensor) -> Quantization:
+    """Describe the input of every convolution and linear layer, from one pass of each image with dropout on."""
+    tallies: dict[str, _Tally] = defaultdict(_Tally)
+
+    def count(layer: Node, x: Tensor) -> None:
+        tallies[layer_name(layer)].add(x if layer.target is aten.linear.default else x.movedim(-3, -1))
+
+    _logits(_Observer(module, count).run, pixels)
+    return {name: tally.statistics() for name, tally in tallies.items() if tally.magnitudes.any()}
+
+
+def rank_by_sensitivity(module: GraphModule, layers: Quantization, pixels: Tensor) -> list[str]:
+    """The layers, ordered by how far rounding each one alone moves the probabilities, the worst first."""
+    exact = _logits(module, pixels).log_softmax(-1)
+
+    def divergence(name: str) -> float:
+        rounded = _logits(quantize_graph(module, {name: layers[name]}), pixels).log_softmax(-1)
+        return (exact.exp() * (exact - rounded)).sum().item()
+
+    return sorted(layers, key=divergence, reverse=True)
+
+
+class _Tally:
+    """What has been seen so far of one layer's input."""
+
+    def __init__(self) -> None:
+        self.magnitudes = torch.zeros(_BINS, dtype=torch.float64)
+        self._sums, self._rows, self._signed = torch.zeros((), dtype=torch.float64), 0, False
+
+    def add(self, x: Tensor) -> None:
+        """Count a tensor whose last axis is the channels."""
+        self.magnitudes += x[x != 0].abs().log2().histc(_BINS, *_OCTAVES)
+        self._sums = self._sums + x.flatten(0, -2).sum(0).double()
+        self._rows += x[..., 0].numel()
+        self._signed |= bool(x.min() < 0)
+
+    def statistics(self) -> InputStatistics:
+        limit = min(_MAGNITUDES[self.magnitudes > 0].tolist(), key=self._squared_error)
+        return InputStatistics(limit=limit, signed=self._signed, means=tuple((self._sums / self._rows).tolist()))
+
+    def _squared_error(self, limit: float) -> float:
+        """A lower limit gives finer steps, but clips the largest values."""
+        step, _ = input_grid(limit, self._signed)
+        rounding = _MAGNITUDES.square().clamp(max=step**2 / 12)
+        clipping = (_MAGNITUDES - limit).clamp(min=0).square()
+        return (self.magnitudes @ (rounding + clipping)).item()
+
+
+@torch.no_grad()
+def _logits(run: Callable[[Tensor], Any], pixels: Tensor) -> Tensor:
+    """Every call draws the same dropout masks."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return torch.cat([run(batch)[0] for batch in pixels.split(_BATCH)])
+
+
+class _Observer(Interpreter):
+    """Runs a graph, and shows `visit` each layer with its input."""
+
+    def __init__(self, module: GraphModule, visit: Callable[[Node, Tensor], None]) -> None:
+        super().__init__(module)
+        self._visit = visit
+
+    def run_node(self, n: Node) -> Any:
+        if layer_name(n):
+            self._visit(n, self.env[n.all_input_nodes[0]])
+        return super().run_node(n)
