@@ -34,7 +34,7 @@ def list_candidates(
 ) -> list[Candidate]:
     """`max_elements` bounds a tensor's size, and `image` is a batch of one to compile for.
 
-    Only OpenVINO has integer kernels. The others run an int8 model's rounded values in float32.
+    Only OpenVINO has integer kernels. The eager engine runs an int8 model's rounded values in float32.
     """
 
     def candidate(name: str, precision: Precision, build: Callable[[Masks], Engine]) -> Candidate:
@@ -49,12 +49,13 @@ def list_candidates(
         build = partial(on_cuda_graphs, plan, max_elements, image, getattr(torch, precision), fused)
         return candidate("cuda-graphs", precision, build)
 
-    precisions: list[Precision] = ["float32"]
-    if not plan.is_quantized and (preferred := preferred_precision(device, options)) != "float32":
-        precisions.insert(0, preferred)
-    if device.type == "cuda":
-        compiled = [cuda_graphs(precision, fused) for precision in precisions for fused in (True, False)]
+    preferred = preferred_precision(device, options)
+    precisions: list[Precision] = [preferred] if preferred == "float32" else [preferred, "float32"]
+    if plan.is_quantized:
+        compiled = [openvino("int8")] if device.type == "cpu" else []
+    elif device.type == "cpu":
+        compiled = [openvino(precision) for precision in precisions]
     else:
-        compiled = [openvino("int8" if plan.is_quantized else precision) for precision in precisions]
+        compiled = [cuda_graphs(precision, fused) for precision in precisions for fused in (True, False)]
     uncompiled = candidate("eager", "float32", partial(eager, plan, max_elements=max_elements))
     return [each for each in (*compiled, uncompiled) if options.engine in ("auto", each.name)]

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..sampling.dropout import Masking, Site
 from ..sampling.features import FeatureTaps
+from ..sampling.masking import Masking
 from ..sampling.masks import Masks
 from ..sampling.samples import Samples, join_images, join_passes
+from ..sampling.tracing import Site
 
 # The most input pixels in one call of the network. Seeded draws change with the windows, so this must stay fixed.
 _WINDOW_PIXELS = 2**15
@@ -45,7 +46,7 @@ class Plain:
 
     @contextmanager
     def _other_randomness(self, on: bool) -> Iterator[None]:
-        """Masks cannot switch off such things as stochastic depth, so their modules leave training mode instead."""
+        """Masks cannot switch off such things as alpha dropout, so their modules leave training mode instead."""
         names = {site.module for site in self.sites if site.draw is None and not on}
         modules = self.network.classifier.network.named_modules() if names else ()
         switched = [module for name, module in modules if (name or "network") in names and module.training]

@@ -45,7 +45,9 @@ def _round_input(module: GraphModule, layer: Node, statistics: InputStatistics) 
     operator = aten.fake_quantize_per_tensor_affine.default
     if x.target is not operator:
         with module.graph.inserting_after(x):
-            rounded = module.graph.call_function(operator, (x, *input_grid(statistics.limit, statistics.signed), 0, 255))
+            rounded = module.graph.call_function(
+                operator, (x, *input_grid(statistics.limit, statistics.signed), 0, 255)
+            )
         rounded.meta["val"] = x.meta["val"]
         x.replace_all_uses_with(rounded, lambda user: user is not rounded)
 

@@ -1,21 +1,38 @@
 """Learn from real images how to round each layer's input, and which layers suffer most from rounding."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 
+from ..errors import ModelError
 from ..sampling.graph_rewrites import aten, layer_name
 from .rounding import input_grid, quantize_graph
 from .statistics import InputStatistics, Quantization
 
 _BATCH = 8
+# Ranking runs the network once for each layer, so it uses few images.
+_RANKING_IMAGES = 16
 # Magnitudes are counted in bins of equal ratio, 16 to a doubling, so that one pass serves inputs of any scale.
 _OCTAVES, _BINS = (-30, 30), 960
 _MAGNITUDES = torch.logspace(*_OCTAVES, _BINS + 1, base=2, dtype=torch.float64)[1:]
+
+
+def propose_quantizations(module: GraphModule, pixels: Tensor) -> Iterator[tuple[Quantization, list[str]]]:
+    """Ways to quantize the graph, the fastest first, each with the layers that it keeps in floating point.
+
+    The first keeps none. The next keep the most sensitive 1, 2, 4 and so on, up to half of the layers.
+    """
+    if not (layers := measure_inputs(module, pixels)):
+        raise ModelError("the network has no convolution or linear layer with fixed weights, so nothing to quantize")
+    yield layers, []
+    ranked = rank_by_sensitivity(module, layers, pixels[:_RANKING_IMAGES])
+    half = len(ranked) // 2
+    for count in sorted({min(2**power, half) for power in range(half.bit_length() + 1)} - {0}):
+        yield {name: layers[name] for name in layers if name not in ranked[:count]}, ranked[:count]
 
 
 def measure_inputs(module: GraphModule, pixels: Tensor) -> Quantization:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
-from .dropout import Draw
 from .graph_export import UnplannableError
 from .graph_rewrites import DROPOUTS, attribute
+from .masking import Draw
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ def _per_pass_graph(nodes: Sequence[Node], inputs: Sequence[Node], sites: Sequen
     copies: dict[Node, Node] = {}
 
     def copy(node: Node) -> Node:
+        """The node's counterpart with a row for each image and pass. Weights are copied in when first needed."""
         if node not in copies:
             if node in given:
                 copies[node] = graph.call_function(_repeat, (given[node], passes))
@@ -94,6 +95,7 @@ def _per_pass_graph(nodes: Sequence[Node], inputs: Sequence[Node], sites: Sequen
                 copies[node] = graph.output((copy(logits), *(given.get(each) or copy(each) for each in features)))
             else:
                 copies[node] = graph.node_copy(node, copy)
+            copies[node].meta["val"] = node.meta.get("val")
         return copies[node]
 
     for node in nodes:

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .dropout import Draw
+from .masking import Draw
 
 # Masks are stored as bytes. As factors they take four times the memory, so on a CPU only so many are cached that way.
 _MAX_READY_UNITS = 2**26

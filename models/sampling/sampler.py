@@ -67,6 +67,7 @@ class Sampler:
         self.fingerprint = model.fingerprint(rate)
         classifier = Classifier(model.network, model.preprocessing)
         self.sites = prepare_for_sampling(classifier, rate, options.no_dropout)
+        self.emits_log_probabilities = classifier.emits_log_probabilities
         self.network = FeatureTaps(classifier)
         self.early_features = self.network.early_width
         self.probe = probe_images(model.preprocessing, 1)
@@ -88,7 +89,6 @@ class Sampler:
             raise ModelError("the network returns NaN or infinity; check its weights, and the card's mean and std")
         if self.passes > 1 and (logits - logits[:, :1]).abs().max() <= 1e-6 * logits.abs().max():
             raise ModelError(f"the network's dropout does not reach its output, so all passes are equal; {REMEDIES}")
-        self.emits_log_probabilities = bool(logits.logsumexp(-1).abs().max() < 1e-2)
 
     def __call__(self, pixels: Pixels) -> Samples:
         """Sample uint8 images [N, H, W, channels]."""

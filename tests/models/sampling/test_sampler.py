@@ -15,7 +15,7 @@ from calibserve.models.images.preprocessing import Preprocessing
 from calibserve.models.loading.classifier import Classifier, probe_images
 from calibserve.models.loading.model import Model, numbered
 from calibserve.models.sampling import sampler as sampler_module
-from calibserve.models.sampling.dropout import Masking
+from calibserve.models.sampling.masking import Masking
 from calibserve.models.sampling.masks import Masks, stratified_keep
 from calibserve.models.sampling.options import SamplerOptions
 from calibserve.models.sampling.sampler import Sampler
