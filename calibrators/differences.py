@@ -9,10 +9,12 @@ from scipy.special import chdtri, ndtri
 
 from .profile import Profile
 
+CLASS_MIX = "class mix"
+
 # Differences up to these sizes do a calibration no harm worth refusing it for, however surely they are measured.
 _SCORE_TOLERANCE = 0.1  # The share of rows that would have to cross some value of the score.
 _CLASS_MIX_TOLERANCE = 0.12  # About what losing a fifth of the classes gives.
-_SHARE_TOLERANCE = 0.12  # Cohen's h: an accuracy of 70% against 75%, or of 94% against 96.5%.
+_SHARE_TOLERANCE = 0.14  # Cohen's h: an accuracy of 70% against 76%, or of 94% against 97%.
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,15 @@ class Difference:
         return self.size > max(self.noise, self.tolerance)
 
 
-def differences(rows: Profile, reference: Profile, chance: float) -> list[Difference]:
+def differences(rows: Profile, reference: Profile, chance: float) -> dict[str, Difference]:
     """Compare the class mix and every score that both profiles have. Accuracy is left to `share_difference`."""
     variance = 1 / rows.distinct_rows + 1 / reference.distinct_rows
-    found = [
-        _score_difference(name, values, reference.scores[name], variance, chance)
-        for name, values in rows.scores.items()
-        if name in reference.scores
-    ]
+    found = {}
     if len(rows.class_counts) == len(reference.class_counts) > 0:
-        found.insert(0, _class_mix_difference(rows.class_counts, reference.class_counts, variance, chance))
+        found[CLASS_MIX] = _class_mix_difference(rows.class_counts, reference.class_counts, variance, chance)
+    for name, values in rows.scores.items():
+        if name in reference.scores:
+            found[name] = _score_difference(name, values, reference.scores[name], variance, chance)
     return found
 
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from ...calibrators import Calibration, Policy, ValidationSet
-from ...calibrators.differences import Difference, differences, excess, share_difference
+from ...calibrators.differences import CLASS_MIX, Difference, differences, excess, share_difference
 from ...calibrators.profile import Profile
 from .versions import Version
 
@@ -44,9 +44,9 @@ def find_mismatch(
     unlike, unexplained = [], []
     if active.number is not None:
         rows, reference = _comparable(profile, data, active.calibration)
-        changes = differences(rows, reference, _CHANCE) + _oddities(data, active.calibration)
+        changes = differences(rows, reference, _CHANCE) | _oddities(data, active.calibration)
         accuracy = _accuracy_difference(rows, reference, active.calibration)
-        if not (found := _describe([accuracy, *changes])):
+        if not (found := _describe([accuracy, *changes.values()])):
             return None
         unlike.append(f"the data of version {active.number} ({found})")
         unexplained.append(_less_what_scores_explain(accuracy, rows, reference, changes))
@@ -90,44 +90,45 @@ def _accuracy_difference(rows: Profile, reference: Profile, calibration: Calibra
     return share_difference("accuracy", rows.accuracy, reference.accuracy, rows.distinct_rows, measured_on, _CHANCE)
 
 
-def _oddities(data: ValidationSet | None, calibration: Calibration) -> list[Difference]:
+def _oddities(data: ValidationSet | None, calibration: Calibration) -> dict[str, Difference]:
     """What only the rows themselves can show: logits of another network, and labels from just a few classes."""
     if data is None:
-        return []
-    found = []
+        return {}
+    found = {}
     if (novelty := calibration.novelty) is not None:
         # Only an excess counts, since the rows that the detector was fitted on look more familiar than new ones.
         share = max((novelty.percentile(data.logits.numpy(), None) > _ODD_PERCENTILE).mean(), 1 - _ODD_PERCENTILE)
         name = "the share of unfamiliar logits"
         odd = share_difference(name, share, 1 - _ODD_PERCENTILE, len(data), novelty.reference_rows, _CHANCE)
-        found.append(replace(odd, tolerance=_ODD_SHARE_TOLERANCE))
+        found["novelty"] = replace(odd, tolerance=_ODD_SHARE_TOLERANCE)
     if calibration.profile is None:
         seen, expected = len(data.labels.unique()), data.classes * (1 - (1 - 1 / data.classes) ** len(data))
-        missing = 1 - _LEAST_CLASS_COVERAGE
-        found.append(Difference(f"they have {seen} of the {data.classes} classes", 1 - seen / expected, missing, 0))
+        description = f"they have {seen} of the {data.classes} classes"
+        found[CLASS_MIX] = Difference(description, 1 - seen / expected, 1 - _LEAST_CLASS_COVERAGE, 0)
     return found
 
 
 def _less_what_scores_explain(
-    accuracy: Difference, rows: Profile, reference: Profile, changes: list[Difference]
+    accuracy: Difference, rows: Profile, reference: Profile, changes: dict[str, Difference]
 ) -> Difference:
     """Traffic has no known accuracy, so rows that resemble it are still held to the active version's, within reason.
 
     Changed images can lose any amount of accuracy, but they gain it only along with confidence or another class mix.
     Rows whose scores have not changed, and whose accuracy has, were selected by their labels or labelled wrongly.
     """
-    if "confidence" not in rows.scores.keys() & reference.scores.keys():
+    if "confidence" not in changes:  # A file's scores cannot be compared with those of a version of format 1.
         return replace(accuracy, size=0)
     if (rows.accuracy or 0) < (reference.accuracy or 0):
-        return replace(accuracy, size=0) if any(each.is_real for each in changes) else accuracy
+        return replace(accuracy, size=0) if any(each.is_real for each in changes.values()) else accuracy
     explained = _RISE_WITH_CONFIDENCE * excess(rows.scores["confidence"], reference.scores["confidence"])
-    explained += _RISE_WITH_CLASS_MIX * max((each.size for each in changes if "classes" in each.description), default=0)
+    if CLASS_MIX in changes:
+        explained += _RISE_WITH_CLASS_MIX * max(changes[CLASS_MIX].size, 0)
     return replace(accuracy, size=accuracy.size - explained)
 
 
 def _against_traffic(
     profile: Profile, data: ValidationSet | None, calibration: Calibration, traffic: RecentTraffic | None
-) -> Iterator[list[Difference]]:
+) -> Iterator[Iterable[Difference]]:
     """Compare with ever longer stretches of the latest traffic, since nobody knows when it last changed."""
     if traffic is None or traffic.mean_logits.shape[1] != len(profile.class_counts):
         return
@@ -140,7 +141,7 @@ def _against_traffic(
     while length // 2 < len(means):
         latest = Profile.of_means(means[:length]).with_scores({name: each[:length] for name, each in scores.items()})
         if latest.distinct_rows >= MIN_TRAFFIC_IMAGES:
-            yield differences(profile, latest, _CHANCE)
+            yield differences(profile, latest, _CHANCE).values()
         length *= 2
 
 

@@ -130,7 +130,7 @@ def _is_shifted(means: NDArray[np.float32], percentiles: NDArray[np.float64], ca
     if reference is None:  # A calibration of format 1 knows only how entropy was distributed.
         traffic = traffic.with_scores({"entropy": percentiles})
         reference = Profile(distinct_rows=max(calibration.rows, 1), scores={"entropy": _UNIFORM})
-    return any(each.matters for each in differences(traffic, reference, _SHIFT_CHANCE))
+    return any(each.matters for each in differences(traffic, reference, _SHIFT_CHANCE).values())
 
 
 def _stack(images: list[_Image]) -> NDArray[np.float32]:

@@ -124,9 +124,8 @@ def test_a_rolling_restart_with_a_refit_in_between_loses_no_request(serve, tiny_
     )
 
     def start(port):
-        return serve(
-            "--model", tiny_model, "--store", postgres.url, "--drain-delay", 1.5, "--port", port, "--threads", 1
-        )
+        flags = "--store", postgres.url, "--drain-delay", 1.5, "--port", port, "--threads", 1
+        return serve("--model", tiny_model, "--engine", "plain", *flags)  # The plain engine starts soonest.
 
     def traffic():
         versions, deadline = [], time.monotonic() + 180
@@ -136,7 +135,8 @@ def test_a_rolling_restart_with_a_refit_in_between_loses_no_request(serve, tiny_
             )
         return versions
 
-    replicas = [start(port) for port in ports]
+    with ThreadPoolExecutor() as pool:
+        replicas = list(pool.map(start, ports))
     with background([haproxy, "-f", "haproxy.cfg"], tmp_path), ThreadPoolExecutor() as pool:
         eventually(
             lambda: (

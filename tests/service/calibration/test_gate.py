@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from calibserve.calibrators import ValidationSet, run_trial
-from calibserve.service.calibration.gate import judge_file, judge
+from calibserve.service.calibration.gate import judge, judge_file
 from calibserve.service.calibration.resemblance import RecentTraffic
 from calibserve.service.calibration.versions import NO_VERSION, Version
 from support.traffic import in_format_1, simulate
