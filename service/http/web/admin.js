@@ -1,74 +1,54 @@
+// The admin token, and the history of versions that it opens. The token is never stored, and never put in an address.
+
 import { call } from "./api.js";
-import { byId, html, reporting } from "./dom.js";
-import { refresh } from "./predict.js";
-import { report } from "./report.js";
+import { byId, say } from "./dom.js";
+import { Feed, monitor, served } from "./feeds.js";
 
-// The token stays in its field: it is never stored, and never put in an address.
-const admin = (method, path, options) => call(method, `admin/${path}`, { token: byId("token").value.trim(), ...options });
+let token = "";
 
-const action = (work) => (event) => {
-  event.preventDefault();
-  byId("status").textContent = "";
-  return reporting(byId("admin-error"), () => work(event));
-};
+export const admin = (method, path, options) => call(method, `admin/${path}`, { token, ...options });
 
-async function showVersions(shown) {
-  const { active, versions } = await admin("GET", "calibrations");
-  byId("admin").hidden = false;
-  byId("versions").replaceChildren(...versions.map(versionRow));
-  if (shown ?? active) await showReport(shown ?? active);
+/** The stored versions, and whether a refit is running. Its value is null while the page is locked. */
+export const history = new Feed(async () => {
+  if (!token) return null;
+  // In this order, the version of a refit that has ended is sure to be in the list.
+  const refit = await admin("GET", "refit");
+  return { refit, ...(await admin("GET", "calibrations")) };
+});
+
+export const refreshAll = () => Promise.all([history.refresh(), served.refresh(), monitor.refresh()]);
+
+async function lock(reason) {
+  token = "";
+  await history.refresh();
+  say(byId("admin-error"), reason, "error");
+  byId("token").focus();
 }
 
-async function showReport(number) {
-  byId("report").replaceChildren(...report(await admin("GET", `calibrations/${number}`)));
-  for (const row of byId("versions").children) row.classList.toggle("shown", row.dataset.version === String(number));
-}
-
-function versionRow({ version, active, method, created, reason }) {
-  const button = (text, work) => html("button", { "aria-label": `${text} version ${version}`, click: action(work) }, text);
-  const state = active
-    ? html("span", { class: "live" }, "active")
-    : button("Activate", () => switchTo(`calibrations/${version}/activate`));
-  const when = new Date(created).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
-  const text = html("div", {}, html("b", {}, `${version} · ${method}`), ` ${when}`, html("p", { class: "quiet" }, reason));
-  return html("li", { "data-version": version }, text, state, button("View", () => showReport(version)));
-}
-
-async function switchTo(path) {
-  const { version } = await admin("POST", path);
-  await changed(version, `Version ${version} is active.`);
-  byId("versions").querySelector(".shown button").focus(); // The button that was pressed may be gone.
-}
-
-async function changed(version, message) {
-  await Promise.all([showVersions(version), refresh()]);
-  byId("status").textContent = message;
-}
-
-async function refit({ target: form }) {
-  const body = new FormData();
-  for (const name of ["logits", "labels"]) for (const file of byId(name).files) body.append(name, file);
-  const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-  const [progress, submit] = [byId("progress"), form.querySelector("button")];
-  const onProgress = (share) => {
-    byId("status").textContent = share < 1 ? "Uploading…" : "Fitting…";
-    if (share < 1) progress.value = share;
-    else progress.removeAttribute("value");
-  };
-  Object.assign(progress, { value: 0, hidden: false });
-  submit.disabled = true;
+async function unlock() {
+  const typed = byId("token").value.trim();
+  say(byId("admin-error"), "");
   try {
-    const { version, activated, reason } = await admin("POST", `refit?${query}`, { body, onProgress });
-    await changed(version, `Version ${version} is ${activated ? "active" : "stored, but not active"}: ${reason}.`);
+    await admin("GET", "refit", { token: typed });
   } catch (error) {
-    byId("status").textContent = "";
-    throw error;
-  } finally {
-    progress.hidden = true;
-    submit.disabled = false;
+    return say(byId("admin-error"), error.message, "error");
   }
+  token = typed;
+  byId("token").value = "";
+  await history.refresh();
+  byId("source").focus();
 }
 
-byId("unlock").addEventListener("submit", action(() => showVersions()));
-byId("refit").addEventListener("submit", action(refit));
-byId("rollback").addEventListener("click", action(() => switchTo("rollback")));
+history.subscribe((value) => {
+  if (history.error?.status === 401) return lock("The admin token has been changed. Enter the new one.");
+  // A service that cannot be reached has no status, and is reported at the top of the page.
+  if (token) say(byId("admin-error"), history.error?.status ? history.error.message : "", "error");
+  byId("unlock").hidden = Boolean(value);
+  for (const part of document.querySelectorAll(".admin")) part.hidden = !value;
+});
+
+byId("lock").addEventListener("click", () => lock(""));
+byId("unlock").addEventListener("submit", (event) => {
+  event.preventDefault();
+  unlock();
+});
