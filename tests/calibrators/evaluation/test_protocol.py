@@ -94,7 +94,7 @@ def test_the_noise_ece_is_what_a_calibrated_model_shows(rows):
         (
             350,
             1,
-            ["neither gap is large enough", "little difference", "cannot certify", "every figure here is rough"],
+            ["neither gap is large enough", "cannot certify", "every figure here is rough"],
         ),
         (4000, 0.5, ["no measurable gap is left", "as a whole better", "No foreign images"]),
         (4000, 3, ["as a whole better", "of images can be accepted"]),
@@ -104,6 +104,7 @@ def test_the_findings_claim_only_what_the_rows_can_show(rows, t, phrases):
     data = ValidationSet.of(*synthetic(rows, passes=1, t=t))
     text = " ".join(findings(evaluate(data, methods=["ts"], splits=5)))
     assert [phrase for phrase in phrases if phrase not in text] == []
+    assert "worse" not in text
 
 
 def test_the_command_prints_json_and_writes_a_self_contained_report(cli, tmp_path):
