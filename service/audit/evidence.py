@@ -27,28 +27,38 @@ class Finding(NamedTuple):
     """The index at which the rate most likely last broke or recovered; 0 if it never did."""
 
 
-def watch_rate(failed: NDArray[np.bool_], allowed: NDArray[np.float64], head_start: bool) -> Finding:
-    """Page's CUSUM test that each outcome, in order, failed with no more than its `allowed` probability.
+def alarms(failed: NDArray[np.bool_], allowed: NDArray[np.float64], head_start: bool) -> NDArray[np.bool_]:
+    """After each outcome, whether the outcomes so far show more failures than their `allowed` probabilities give.
 
-    It can be looked at after every label without its false alarms adding up.
+    These are Page's CUSUM tests, which can be looked at after every label without their false alarms adding up.
     """
-    sharp = _cusum(failed, allowed, _SHARP_RISE, _HEAD_START if head_start else _FLOOR)
-    slow = _cusum(failed, allowed, _SLOW_RISE, _FLOOR)
-    return Finding(sharp.is_broken or slow.is_broken, max(sharp.changed_at, slow.changed_at))
+    sharp = _cusum(_steps(failed, allowed, _SHARP_RISE), _HEAD_START if head_start else _FLOOR)
+    return sharp | _cusum(_steps(failed, allowed, _SLOW_RISE), _FLOOR)
 
 
-def _cusum(failed: NDArray[np.bool_], allowed: NDArray[np.float64], rise: float, evidence: float) -> Finding:
-    steps = failed * np.log(rise) - np.log1p(allowed * (rise - 1))
-    finding = Finding(False, 0)
-    extreme, turned_at = evidence, 0  # The lowest evidence while the rate holds, and the highest while it is broken.
-    for count, step in enumerate(steps.tolist(), 1):
+def watch_rate(failed: NDArray[np.bool_], allowed: NDArray[np.float64], head_start: bool) -> Finding:
+    """The alarm's state after the last outcome. The change behind it is dated to where the evidence last turned."""
+    ringing = alarms(failed, allowed, head_start)
+    switches = np.flatnonzero(np.diff(ringing, prepend=False))
+    if not len(switches):
+        return Finding(False, 0)
+    start, end = switches[-2] if len(switches) > 1 else 0, switches[-1]
+    evidence = np.cumsum([0, *_steps(failed, allowed, _SHARP_RISE)[start:end]])
+    return Finding(bool(ringing[-1]), int(start + (evidence.argmin() if ringing[-1] else evidence.argmax())))
+
+
+def _steps(failed: NDArray[np.bool_], allowed: NDArray[np.float64], rise: float) -> list[float]:
+    """Each outcome's evidence that the odds of failure are `rise` times what is allowed."""
+    steps: list[float] = (failed * np.log(rise) - np.log1p(allowed * (rise - 1))).tolist()
+    return steps
+
+
+def _cusum(steps: list[float], evidence: float) -> NDArray[np.bool_]:
+    ringing = [False]
+    for step in steps:
         evidence = min(max(evidence + step, _FLOOR), _CEILING)
-        if evidence >= extreme if finding.is_broken else evidence <= extreme:
-            extreme, turned_at = evidence, count
-        if evidence <= _HEAD_START if finding.is_broken else evidence >= 0:
-            finding = Finding(not finding.is_broken, turned_at)
-            extreme, turned_at = evidence, count
-    return finding
+        ringing.append(evidence >= 0 or (ringing[-1] and evidence > _HEAD_START))
+    return np.array(ringing[1:])
 
 
 def is_biased(is_labelled: NDArray[np.bool_], groups: NDArray[np.bool_]) -> bool:

@@ -4,9 +4,12 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
-from . import free_port, program
+import psutil
+
+from . import background, eventually, free_port, program
 
 
 class Postgres:
@@ -32,6 +35,34 @@ class Postgres:
 
     def crash(self):
         self._run(self._pg_ctl, "stop", "--mode=immediate")
+
+    @contextmanager
+    def frozen(self):
+        """Stop every process of this server. Its connections stay open, and nothing answers on them."""
+        leader = psutil.Process(int((self._folder / "data/postmaster.pid").read_text().split()[0]))
+        leader.suspend()
+        processes = leader.children()
+        try:
+            for process in processes:
+                process.suspend()
+            yield
+        finally:
+            for process in [*processes, leader]:
+                process.resume()
+
+    @contextmanager
+    def pooled(self, folder):
+        """The address of a PgBouncer that hands one server connection to each transaction in turn."""
+        port = free_port()
+        (self._folder / "pooler.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={self._port} user=calibserve\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
+            f"pool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        as_user = ["--user", self._user] if self._user else []
+        with background([program("pgbouncer"), *as_user, self._folder / "pooler.ini"], folder):
+            eventually(lambda: "process up" in (folder / "pgbouncer.log").read_text())
+            yield self.url.replace(str(self._port), str(port))
 
     def _run(self, *command, check=True):
         subprocess.run(

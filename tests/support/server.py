@@ -11,6 +11,7 @@ import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
 from . import eventually
+from .forked import ForkedCommand
 
 TOKEN = "open-sesame-7f3a"
 ADMIN = {"Authorization": f"Bearer {TOKEN}"}
@@ -22,18 +23,19 @@ def clean_environment(**extra):
 
 
 class Server:
-    def __init__(self, folder, *flags, token=TOKEN, env=None, command=(COMMAND,)):
+    """It starts as a fork, which is quicker, unless a `command` is given to run."""
+
+    def __init__(self, folder, *flags, token=TOKEN, env=None, command=None, constants=None):
         self.folder = folder
         self.uploads = Path(tempfile.mkdtemp(dir=folder))
         self._log = self.uploads.with_suffix(".log")
         environment = clean_environment(CALIBSERVE_ADMIN_TOKEN=token or "", TMPDIR=str(self.uploads), **env or {})
+        arguments = ["serve", "--port", "0", "--device", "cpu", *map(str, flags)]
         with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                [*command, "serve", "--port", "0", "--device", "cpu", *map(str, flags)],
-                cwd=folder,
-                env=environment,
-                stderr=log,
-            )
+            if command:
+                self.process = subprocess.Popen([*command, *arguments], cwd=folder, env=environment, stderr=log)
+            else:
+                self.process = ForkedCommand(arguments, folder, environment, self._log, constants or {})
         try:
             self.url = eventually(self._address, 120)
         except BaseException:

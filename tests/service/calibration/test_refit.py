@@ -33,7 +33,7 @@ def test_admin_is_off_until_a_token_is_set(serve):
 def test_a_token_file(serve, tmp_path):
     (tmp_path / "secret").write_text(TOKEN + "\n")
     server = serve("--model", "none", "--admin-token-file", "secret", token=None)
-    assert server.admin("GET", "calibrations").json() == {"active": None, "versions": [], "activations": []}
+    assert server.admin("GET", "calibrations").json() ["versions"] == []
 
 
 def test_the_token_is_checked_before_the_body_and_never_repeated(server):
@@ -93,20 +93,54 @@ def test_versions_activation_and_rollback_follow_the_history_and_survive_a_resta
 
     assert not server.refit(validation_file(t=1), activate="never").json()["activated"]
     parts = {"logits": npy(LOGITS.transpose(1, 0, 2)), "labels": npy(np.array(CLASSES)[LABELS])}
-    assert server.admin("POST", "refit?method=spline&approaches=1,2", files=parts).json()["version"] == 3
+    assert server.admin("POST", "refit?method=spline&approaches=1,2&activate=always", files=parts).json()["version"] == 3
     assert server.predict(PNG)["calibration"] == {"version": 3, "method": "spline", "approach": 2}
     refused(server.post("/v1/predict?approach=3", content=PNG), 422, "no approach 3")
     refused(server.admin("POST", "calibrations/9/activate"), 404)
     server.admin("POST", "calibrations/2/activate")
 
     server.kill()
-    server = serve("--model", tiny_model, "--engine", "eager")
+    server = serve("--model", tiny_model)
     assert server.version() == 2
     assert [server.admin("POST", "rollback").json()["version"] for _ in range(2)] == [3, 1]
-    refused(server.admin("POST", "rollback"), 409)
+    refused(server.admin("POST", "rollback?if_active=3"), 409)
     assert server.probabilities(PNG) == pytest.approx(answer, abs=1e-5)
     assert server.admin("GET", "calibrations/1").json().items() <= report.items()
     assert [each["version"] for each in server.admin("GET", "calibrations").json()["activations"]] == [1, 3, 2, 3, 1]
+
+    assert server.admin("POST", "rollback?if_active=1").json()["version"] is None
+    assert server.predict(PNG)["calibration"]["method"] == "none"
+    refused(server.admin("POST", "rollback"), 409)
+    server.admin("POST", "calibrations/3/activate")
+    assert (server.admin("POST", "rollback").json()["version"], server.version()) == (None, None)
+
+
+def test_a_refit_that_takes_approaches_away_stays_inactive(serve):
+    server = serve("--model", "none")
+    server.refit(validation_file(), method="ts")
+    report = server.refit(validation_file(), method="ts", approaches="3").json()
+    assert (report["activated"], "activate" in report["reason"], server.version()) == (False, True, 1)
+
+
+def test_a_name_gives_a_service_its_own_history_and_a_version_can_be_copied_to_it(serve):
+    unnamed, named = serve("--model", "none"), serve("--model", "none", "--name", "birds")
+    unnamed.refit(validation_file(), method="ts")
+    assert named.refit(validation_file(classes=7), method="ts").json()["version"] == 1
+    assert [each.admin("GET", "calibrations/1").json()["classes"] for each in (unnamed, named)] == [5, 7]
+    file = unnamed.admin("GET", "calibrations/1/file").content
+    assert named.admin("POST", "calibrations?activate=always", content=file).json()["classes"] == 5
+    assert named.get("/v1/model").json()["model"] == "birds"
+
+
+def test_other_dropout_starts_a_history_of_its_own(serve, tiny_model, tmp_path):
+    first = serve("--model", tiny_model)
+    first.refit(validation_file(), method="ts")
+    other = serve("--model", write_model(tmp_path / "other", TINY.replace("Dropout(0.3)", "Dropout(0.5)")))
+    assert other.get("/v1/model").json()["fingerprint"] == first.get("/v1/model").json()["fingerprint"]
+    assert other.version() is None
+    refused(other.admin("POST", "calibrations", content=first.admin("GET", "calibrations/1/file").content), 422, "dropout")
+    assert other.refit(validation_file(t=1), method="ts").json()["activated"]
+    assert len(first.admin("GET", "calibrations").json()["versions"]) == first.version() == 1
 
 
 def test_the_gate_keeps_a_worse_fit_inactive(serve):
@@ -179,22 +213,17 @@ def test_the_upload_cap(serve):
 
 
 def test_a_full_disk_leaves_the_old_version(serve):
-    limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (400_000,) * 2)"
+    limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (2_000_000,) * 2)"
     command = [sys.executable, "-c", f"{limit}; from calibserve.service.cli.main import main; main()"]
     server = serve("--model", "none", command=command)
-    refused(server.refit(validation_file(rows=9000)), 507, "disk space")
-    statuses = [server.refit(validation_file(), activate="always").status_code for _ in range(4)]
+    refused(server.refit(validation_file(rows=40_000)), 507, "disk space")
+    statuses = [server.refit(validation_file(), method="ts", activate="always").status_code for _ in range(10)]
     assert (statuses[0], statuses[-1]) == (201, 503)
     assert server.version() == serve("--model", "none").version() == statuses.count(201)
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-def test_kill_9_leaves_a_whole_store(request, serve, database):
-    flags = [
-        "--model",
-        "none",
-        *(["--store", request.getfixturevalue("postgres").url] if database == "postgresql" else []),
-    ]
+def test_kill_9_leaves_a_whole_store(serve, store_url):
+    flags = ["--model", "none", "--store", store_url]
     acknowledged = [0]
 
     def refit_until_killed(server):

@@ -48,16 +48,31 @@ def test_tritonclient_gets_the_same_answers(client, server, kind, binary, compre
         "tiny",
         [tensor(kind, binary)],
         request_id="r1",
-        parameters={"approach": 1},
+        parameters={"approach": 1, "max_error": "0.3"},
         request_compression_algorithm=compression,
         response_compression_algorithm=compression,
     )
-    expected = [server.predict(image, approach=1)["predictions"][0] for image in IMAGES]
+    expected = [server.predict(image, approach=1, max_error=0.3)["predictions"][0] for image in IMAGES]
     assert result.get_response()["id"] == "r1"
     assert [label.decode() for label in result.as_numpy("label")] == [each["label"] for each in expected]
     assert result.as_numpy("ood_flagged").tolist() == [each["ood"]["flagged"] for each in expected]
+    assert [each.decode() for each in result.as_numpy("decision")] == [each["decision"] for each in expected]
+    assert [set(np.flatnonzero(row)) for row in result.as_numpy("prediction_set")] == [
+        {one["class_index"] for one in each["prediction_set"]} for each in expected
+    ]
+    assert result.as_numpy("novelty_percentile").tolist() == [each["ood"]["novelty_percentile"] for each in expected]
     for name in ("probabilities", "class_index", "confidence", "entropy", "variation_ratio", "mutual_information"):
         assert result.as_numpy(name) == pytest.approx(np.array([each[name] for each in expected]), abs=1e-5)
+
+
+def test_tritons_configuration_and_raw_binary_request(client, server):
+    configuration = client.get_model_config("tiny")
+    assert [(each["data_type"], each["dims"]) for each in configuration["input"]] == [("TYPE_STRING", [-1])]
+    assert (configuration["output"][0]["name"], configuration["output"][0]["dims"]) == ("probabilities", [-1, 5])
+    reply = server.post("/v2/models/tiny/infer", content=IMAGES[0], headers={"Inference-Header-Content-Length": "0"})
+    length = int(reply.headers["Inference-Header-Content-Length"])
+    result = client.parse_response_body(reply.content, header_length=length)
+    assert result.as_numpy("probabilities").tolist() == [server.probabilities(IMAGES[0])]
 
 
 def test_outputs_are_chosen_one_by_one(client):
@@ -88,7 +103,7 @@ def test_nested_data_and_extra_keys_pass_and_wrong_tensors_do_not(server):
         return server.post("/v2/models/tiny/versions/1/infer", json={"model_name": "tiny", "inputs": [given]})
 
     assert infer().json()["model_name"] == "tiny"
-    refused(infer(datatype="FP32"), 400, "UINT8")
+    refused(infer(datatype="FP32"), 400, "normalises images itself", "UINT8")
     refused(infer(shape=[1, 32, 32, 3]), 400, "elements")
     refused(infer(data=[256] * PIXELS.size), 400, "0 to 255")
     refused(infer(parameters={"binary_data_size": 9}), 400, "binary_data_size")

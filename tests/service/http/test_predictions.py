@@ -22,18 +22,37 @@ def test_an_answers_parts_agree(server):
     (one,) = answer["predictions"]
     p = np.array(one["probabilities"])
     assert (answer["model"], answer["passes"]) == ("tiny", 32)
-    assert answer["calibration"] == {"version": 1, "method": "sp-ts", "approach": 2}
+    assert answer["calibration"] == {"version": 1, "method": "auto", "approach": 2}
     assert one["top"] == [{"label": CLASSES[k], "class_index": k, "probability": p[k]} for k in np.argsort(-p)[:3]]
     assert (one["label"], one["confidence"]) == (CLASSES[one["class_index"]], p.max())
     assert (p.sum(), one["entropy"], one["variation_ratio"]) == pytest.approx((1, -(p * np.log(p)).sum(), 1 - p.max()))
     assert 0 < one["mutual_information"] < math.log(5)
-    assert one["ood"]["flagged"] == (one["ood"]["entropy_percentile"] > 0.95)
+    assert one["ood"]["flagged"] == (one["ood"]["novelty_percentile"] > 0.95)
     raw = server.predict(PNG, calibrated=False, top_k=99)
     assert (raw["calibration"]["method"], raw["predictions"][0]["ood"], len(raw["predictions"][0]["top"])) == (
         "none",
         None,
         5,
     )
+
+
+def test_a_request_chooses_its_own_error_and_coverage(server):
+    logits, labels = synthetic(2000, seed=1)
+    before = server.metric("decisions_total", decision="accept"), server.metric("prediction_set_size_sum")
+    accepted, sizes = [], []
+    for query, max_error, coverage in (({}, 0.05, 0.9), ({"max_error": 0.2, "coverage": 0.97}, 0.2, 0.97)):
+        answers = server.post("/v1/recalibrate", content=npy(logits), params=query).json()["predictions"]
+        pairs = list(zip(answers, labels, strict=True))
+        errors = [each["class_index"] != label for each, label in pairs if each["decision"] == "accept"]
+        covered = [label in [one["class_index"] for one in each["prediction_set"]] for each, label in pairs]
+        assert sum(errors) <= max_error * len(errors)
+        assert np.mean(covered) == pytest.approx(coverage, abs=0.03)
+        assert all(each["decision"] == "review" for each in answers if each["ood"]["flagged"])
+        accepted.append(len(errors))
+        sizes.append(sum(len(each["prediction_set"]) for each in answers))
+    assert (accepted[0] < accepted[1], sizes[0] < sizes[1]) == (True, True)
+    after = server.metric("decisions_total", decision="accept"), server.metric("prediction_set_size_sum")
+    assert np.subtract(after, before).tolist() == [sum(accepted), sum(sizes)]
 
 
 FORMS = {
@@ -82,7 +101,7 @@ def test_an_answer_is_the_same_alone_in_a_batch_among_others_and_on_another_repl
     alone = {
         approach: np.array([server.probabilities(image, approach=approach) for image in images]) for approach in (1, 3)
     }
-    replica = serve("--model", tiny_model, "--engine", "eager", "--store", f"sqlite:///{server.folder}/calibserve.db")
+    replica = serve("--model", tiny_model, "--threads", 1, "--store", f"sqlite:///{server.folder}/calibserve.db")
     together = replica.post("/v1/predict", files=[("files", image) for image in images]).json()["predictions"]
     assert np.array([each["probabilities"] for each in together]) == pytest.approx(alone[3], abs=1e-5)
     with ThreadPoolExecutor(16) as pool:
@@ -128,6 +147,8 @@ BAD = {
     "144 megapixels": ({"content": encoded(Image.new("1", (12_000, 12_000)))}, 413, "80 megapixels"),
     "many huge ones": ({"files": [("f", encoded(Image.new("1", (8000, 8000))))] * 40}, 413, "pixels"),
     "approach": ({"content": PNG, "params": {"approach": 4}}, 422, "approach"),
+    "an unknown option": ({"content": PNG, "params": {"model": "x"}}, 422, "model"),
+    "an impossible error": ({"content": PNG, "params": {"max_error": 5}}, 422, "max_error"),
     "brotli": ({"content": PNG, "headers": {"Content-Encoding": "br"}}, 415, "gzip"),
 }
 
@@ -150,7 +171,7 @@ def test_mutated_bodies_never_get_a_500(server, mutations):
         for mutated in mutations(body):
             response = server.post(path, content=mutated, headers=headers)
             assert response.status_code < 500, mutated
-            assert response.status_code > 200 or b"null" not in response.content
+            assert response.status_code > 200 or b"null" not in response.content.replace(b'"audit_id":null', b"")
 
 
 def test_the_byte_limit_holds_before_reading_when_chunked_and_when_unpacked(serve, tiny_model):
@@ -212,7 +233,8 @@ def test_bad_logits_name_their_cause(server, logits, cause):
 def test_with_no_model_logits_are_recalibrated_and_images_refused(serve):
     bare = serve("--model", "none")
     (one,) = bare.post("/v1/recalibrate", json={"logits": [[0, 2000]]}).json()["predictions"]
-    assert (one["label"], one["entropy"], one["ood"]) == ("1", 0, None)
+    assert (one["label"], one["entropy"]) == ("1", 0)
+    assert one["ood"] is one["decision"] is one["prediction_set"] is None
     refused(bare.post("/v1/predict", content=PNG), 409, "/v1/recalibrate")
     refused(bare.post("/v1/recalibrate", content=npy(np.full((100_000, 2), 2))), 413, "rows")
     bare.refit(validation_file(passes=1))
@@ -225,7 +247,7 @@ def test_the_model_is_described(server):
     assert (model["labels"], model["input_size"], model["passes"], model["device"]) == (list(CLASSES), 16, 32, "cpu")
     assert model["dropout_sites"] == [{"module": "3", "kind": "element", "rate": 0.3}]
     parameters = model["calibration"]["parameters"]["3"]
-    assert (parameters["divisor"], parameters["homogenizing"]) == (1 / parameters["c"], True)
+    assert (parameters["divisor"], parameters["homogenizing"]) == (1 / parameters["t"], True)
 
 
 def test_unknown_routes_answer_in_json_under_one_label(server):

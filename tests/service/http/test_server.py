@@ -3,18 +3,21 @@
 import json
 import signal
 import socket
+import subprocess
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from random import Random
 
 import numpy as np
 import psutil
 import pytest
 
+from calibserve.service.http.server import _claimed_port
 from support import eventually
 from support.data import encoded, npy, picture, validation_file, write_model
-from support.server import refused
+from support.server import COMMAND, refused
 
 PNG = encoded(picture())
 
@@ -64,17 +67,45 @@ def test_overload_is_refused_while_small_requests_and_probes_pass_and_abandoned_
     assert server.metric("batch_size_images_sum") < 200
 
 
-def test_an_image_that_gives_nan_fails_alone_and_a_dead_device_fails_liveness(slow, tmp_path):
+def test_an_image_that_gives_nan_fails_alone_and_a_dead_device_ends_the_process(slow, tmp_path):
     server = slow()
     assert server.get("/v1/model").json()["engine"] == "plain"
     with ThreadPoolExecutor() as pool:
         black = npy(np.zeros((1, 16, 16, 3), np.uint8))
         answers = list(pool.map(lambda body: server.post("/v1/predict", content=body), [PNG, black, PNG, PNG]))
-    assert [answer.status_code for answer in answers] == [200, 422, 200, 200]
+    assert [answer.status_code for answer in answers] == [200, 500, 200, 200]
     (tmp_path / "broken").touch()
-    for _ in range(2):
-        refused(server.post("/v1/predict", content=PNG), 503, "restart")
-    eventually(lambda: server.get("/healthz").status_code == server.get("/v2/health/live").status_code == 503)
+    refused(server.post("/v1/predict", content=PNG), 503, "restart")
+    assert server.process.wait(20) == 1
+
+
+def test_a_large_request_is_answered_beside_a_stream_of_small_ones(slow):
+    server = slow("--queue-seconds", 3)
+    with ThreadPoolExecutor(17) as pool:
+        large = pool.submit(server.predict, many(40))
+
+        def keep_asking(_):
+            return sum(1 for _ in takewhile(lambda _: not large.done() and server.predict(PNG), range(100)))
+
+        answered = sum(pool.map(keep_asking, range(16)))
+    assert len(large.result()["predictions"]) == 40
+    assert 16 <= answered < 16 * 6  # Small ones passed it, but only for a while.
+
+
+def test_a_small_image_does_not_wait_for_large_ones_to_be_decoded(server):
+    large = encoded(picture(size=(2500, 2000)), "WEBP", method=0)
+    with ThreadPoolExecutor(24) as pool:
+        others = [pool.submit(server.post, "/v1/predict", content=large) for _ in range(24)]
+        eventually(lambda: any(each.done() for each in others))
+        server.predict(encoded(picture(size=(400, 300)), "JPEG"))
+        assert sum(each.done() for each in others) < 16
+    assert {each.result().status_code for each in others} <= {200, 503}
+
+
+def test_a_port_is_held_while_the_model_loads():
+    with _claimed_port("127.0.0.1", 0) as listener:
+        command = [COMMAND, "serve", "--model", "nowhere", "--port", str(listener.getsockname()[1])]
+        assert "cannot listen" in subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
 
 
 def test_sigterm_turns_readiness_off_finishes_accepted_work_and_leaves_no_process(slow):
@@ -111,16 +142,10 @@ def test_logs_are_json_lines_with_the_requests_id(server):
 def test_nothing_connects_out_or_writes_to_the_home_folder(serve, tiny_model, tmp_path):
     home = tmp_path / "home"
     home.mkdir()
-    server = serve(
-        "--model",
-        tiny_model,
-        "--engine",
-        "onnxruntime",
-        env={"HOME": str(home), "XDG_CACHE_HOME": str(home), "ORT_DISABLE_TELEMETRY": ""},
-    )
+    server = serve("--model", tiny_model, env={"HOME": str(home), "XDG_CACHE_HOME": str(home), "CI": ""}, command=[COMMAND])
     server.predict(PNG)
     assert {each.laddr.port for each in psutil.Process(server.process.pid).net_connections()} == {server.port}
-    assert not list(home.iterdir())  # ONNX Runtime's telemetry would leave its device id here.
+    assert not list(home.iterdir())  # OpenVINO's telemetry would leave its client id here.
 
 
 def test_mistakes_at_start_up_are_one_line(cli, server, monkeypatch):

@@ -1,83 +1,68 @@
 import asyncio
 import threading
-from contextlib import asynccontextmanager
 
 import numpy as np
 import pytest
 
-from calibserve.service.errors import OverloadedError
-from calibserve.service.inference.admission import Budget
+from calibserve.service.inference.admission import Admission, Work
 from calibserve.service.inference.batcher import Batcher
 
 
-@asynccontextmanager
-async def queued(*requests, max_backlog=100):
-    """Tasks for requests that all arrive before the worker, which doubles rows and fails on negative ones, starts."""
-    batches = []
+def outcome(*requests, cancel=(), workers=1, factors=None):
+    """Results and batches, for requests that all arrive before the workers start. A negative item fails its batch."""
+    admission, batches = Admission(100, 1000), []
+    batcher = Batcher(admission)
 
-    def run(batch):
-        batches.append(np.concatenate([rows for rows, _ in batch]).tolist())
-        if min(batches[-1]) < 0:
+    def multiply(items, factor):
+        batches.append(items)
+        if min(items) < 0:
             raise ValueError("negative")
-        return [2 * rows for rows, _ in batch]
+        return [factor * item for item in items]
 
-    batcher = Batcher(run, batch_size=4, max_backlog=max_backlog, is_healthy=lambda: True, report=lambda _: None)
-    tasks = [asyncio.create_task(batcher.submit(np.array(rows), None)) for rows in requests]
-    await asyncio.sleep(0)
+    async def request(items, factor):
+        work = [Work("model", 0.006)] * len(items)  # So that four fill the first batch.
+        with admission.ticket() as ticket:
+            admission.enqueue(ticket, work)
+            return await batcher.submit(ticket, work, multiply, items, factor)
 
-    async def finish():
-        threading.Thread(target=batcher.work, daemon=True).start()
-        return await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 10), batches
-
-    yield tasks, finish
-    batcher.stop()
-
-
-def outcome(*requests, cancel=(), **options):
     async def scenario():
-        async with queued(*requests, **options) as (tasks, finish):
-            for index in cancel:
-                tasks[index].cancel()
-            await asyncio.sleep(0)
-            return await finish()
+        tasks = [asyncio.create_task(request(*each)) for each in zip(requests, factors or [2] * 99, strict=False)]
+        await asyncio.sleep(0)
+        for index in cancel:
+            tasks[index].cancel()
+        await asyncio.sleep(0)
+        for _ in range(workers):
+            threading.Thread(target=batcher.work, daemon=True).start()
+        return await asyncio.wait_for(asyncio.gather(*tasks, return_exceptions=True), 10)
 
-    return asyncio.run(scenario())
+    results = asyncio.run(scenario())
+    batcher.stop()
+    return results, batches
 
 
-def test_small_requests_ride_with_a_large_ones_first_batch():
+def test_small_requests_go_before_a_large_one_and_share_its_first_batch():
     results, batches = outcome(range(10), [100], [200])
-    assert {100, 200} <= set(batches[0])
-    assert [each.tolist() for each in results] == [list(range(0, 20, 2)), [200], [400]]
+    assert batches[0] == [100, 200, 0, 1]
+    assert results == [list(range(0, 20, 2)), [200], [400]]
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_every_row_is_computed_once_and_returns_to_its_caller(seed):
-    requests = np.split(np.arange(90), np.unique(np.random.default_rng(seed).integers(1, 90, 12)))
-    results, batches = outcome(*requests)
-    assert all(np.array_equal(result, 2 * rows) for result, rows in zip(results, requests, strict=True))
+@pytest.mark.parametrize("seed", range(6))
+def test_every_item_is_computed_once_and_returns_to_its_caller(seed):
+    cuts = np.unique(np.random.default_rng(seed).integers(1, 90, 12))
+    requests = [each.tolist() for each in np.split(np.arange(90), cuts)]
+    results, batches = outcome(*requests, workers=1 + seed % 3)
+    assert results == [[2 * item for item in items] for items in requests]
     assert sorted(np.concatenate(batches)) == list(range(90))
-    assert max(map(len, batches)) == 4
+
+
+def test_requests_with_other_options_get_batches_of_their_own():
+    assert outcome([1], [2], [3], factors=[2, 2, 10]) == ([[2], [4], [30]], [[1, 2], [3]])
 
 
 def test_a_bad_item_fails_only_its_own_caller():
     (good, bad, other), _ = outcome([1], [-1], [2])
-    assert (good, other, type(bad)) == (2, 4, ValueError)
+    assert (good, other, type(bad)) == ([2], [4], ValueError)
 
 
 def test_an_abandoned_request_is_never_computed():
     assert outcome([1], [2], [3], cancel=[1])[1] == [[1, 3]]
-
-
-def test_a_full_queue_turns_away_large_requests_before_small_ones():
-    (_, large, small), _ = outcome(range(50), range(50), [7], max_backlog=10)
-    assert (type(large), small) == (OverloadedError, 14)
-
-
-def test_a_budget_keeps_room_for_small_accounts_and_gets_everything_back():
-    budget = Budget(10_000, "full")
-    with budget.account() as first, budget.account() as second:
-        first(9000)
-        with pytest.raises(OverloadedError):
-            second(100)
-        second(10)
-    assert budget.used == 0
