@@ -16,7 +16,7 @@ class SamplerSettings(BaseSettings, SamplerOptions):
 
     model: str | None = Field(
         None,
-        description="a folder with a model.toml, a model on the Hugging Face hub, or none (default: the bundled model)",
+        description="a model folder, a hub name such as microsoft/resnet-50, or none (default: the bundled model)",
     )
 
 

@@ -48,6 +48,7 @@ class Service:
         self.refitter = Refitter(model, self.active, self.drift, choose_device(settings.device))
 
         self.is_draining = self.is_refitting = False
+        self.last_refit_error: str | None = None
         self._stopped = threading.Event()
         self._workers: list[threading.Thread] = []
 

@@ -66,7 +66,7 @@ class AuditLabels:
             else:
                 labels[key] = index
                 continue
-            rejected.append(Rejection(_shown(audit_id), problem))
+            rejected.append(Rejection(str(audit_id)[:80], problem))
         self._sample.set_labels(labels)
         return Receipt(len(given) - len(rejected), rejected)
 
@@ -121,7 +121,3 @@ def _class_indices(labels: Sequence[Any], names: Sequence[str]) -> list[int | No
         return int(whole[1]) if whole else None
 
     return [index(label) for label in labels]
-
-
-def _shown(audit_id: Any) -> str:
-    return str(audit_id)[:80].encode(errors="replace").decode()

@@ -61,5 +61,9 @@ async def answer_error(request: Request, error: Exception) -> Response:
 
 
 def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
-    printable = message.encode(errors="replace").decode()
-    return JSONResponse({"error": printable}, status, headers or _HEADERS.get(status))
+    return JSONResponse({"error": printable(message)}, status, headers or _HEADERS.get(status))
+
+
+def printable(message: str) -> str:
+    """A caller's text may hold lone surrogates, which UTF-8 cannot encode."""
+    return message.encode(errors="replace").decode()

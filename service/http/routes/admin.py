@@ -18,7 +18,7 @@ from ...calibration.store import History
 from ...calibration.versions import Version
 from ...errors import ConflictError, StoreError
 from ...wiring import Service
-from ..errors import RefusalError, status_of
+from ..errors import HANDLED, RefusalError, printable, status_of
 from ..request_body import chunks
 from ..tokens import requires_token
 from ..uploads import received
@@ -64,6 +64,7 @@ class RollbackQuery(BaseModel):
 
 class RefitStatus(BaseModel):
     running: bool
+    last_error: str | None = Field(description="Why this replica's latest refit failed, if it did.")
 
 
 class Deleted(BaseModel):
@@ -91,7 +92,7 @@ def router(service: Service) -> APIRouter:
     @routes.get("/refit")
     async def refit_status() -> RefitStatus:
         """Whether this replica is running a refit. One goes on to its end even if its caller hangs up."""
-        return RefitStatus(running=service.is_refitting)
+        return RefitStatus(running=service.is_refitting, last_error=service.last_refit_error)
 
     @routes.post("/calibrations", openapi_extra=body({"application/octet-stream": BINARY}), **_CREATES)
     async def upload(request: Request, query: Annotated[ActivateQuery, Query()]) -> Any:
@@ -162,13 +163,14 @@ async def _read_upload(request: Request, service: Service, layout: Layout | None
 def _one_refit_at_a_time(service: Service) -> Iterator[None]:
     if service.is_refitting:
         raise ConflictError("another refit is running; retry when it has answered")
-    service.is_refitting = True
+    service.is_refitting, service.last_refit_error = True, None
     try:
         if not service.active.store_is_up:
             raise StoreError("the calibration store is unavailable, so nothing could be kept; check it, then retry")
         yield
     except Exception as error:
         service.prometheus.refit("refused" if status_of(error) < 500 else "failed")
+        service.last_refit_error = printable(str(error)) if isinstance(error, HANDLED) else "internal error"
         raise
     finally:
         service.is_refitting = False

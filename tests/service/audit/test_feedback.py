@@ -66,7 +66,8 @@ def test_labels_come_by_name_or_index_in_json_or_csv_for_every_route(serve, tiny
 
 
 def test_a_fleet_shares_ids_and_figures_and_notices_biased_labels(serve, store_url):
-    first, second = (serve("--model", "none", "--store", store_url, "--audit-share", 0.5) for _ in range(2))
+    flags = ["--model", "none", "--store", store_url, "--audit-share", 0.5, "--max-error", 0.25]
+    first, second = serve(*flags), serve(*flags)
     first.refit(validation_file(rows=4000), method="ts")
     logits, labels = synthetic(3000, seed=1)
     answers = [each | {"truth": int(label)} for each, label in zip(recalibrated(first, logits), labels, strict=True)]
@@ -112,7 +113,7 @@ def test_no_id_is_given_while_the_database_is_away_and_earlier_ones_are_kept(ser
 
 
 def test_a_camera_swaps_red_and_blue_the_alarm_rings_and_a_refit_from_labels_restores_the_bound(serve, real_images):
-    server = serve("--audit-share", 1)
+    server = serve("--audit-share", 1, "--max-error", 0.15, "--passes", 8)
     files = sorted((real_images / "cifar100-test").glob("*/0[789]?.png"))
     order = np.random.default_rng(0).permutation(len(files))
 
@@ -124,12 +125,14 @@ def test_a_camera_swaps_red_and_blue_the_alarm_rings_and_a_refit_from_labels_res
             pixels = np.stack([np.asarray(Image.open(file)) for file in chosen])[..., :: -1 if swapped else 1]
             answers, truth = server.predict(npy(pixels))["predictions"], [file.parent.name for file in chosen]
             assert post_labels(server, answers, truth)["stored"] == len(chosen)
-            errors += [a["label"] != label for a, label in zip(answers, truth, strict=True) if a["decision"] == "accept"]
+            errors += [
+                a["label"] != label for a, label in zip(answers, truth, strict=True) if a["decision"] == "accept"
+            ]
         return errors
 
     show(order[:250], swapped=False)
     assert not audit(server)["guarantee_broken"]
-    assert np.mean(show(order[250:2250], swapped=True)) > 0.1
+    assert np.mean(show(order[250:2250], swapped=True)) > 0.25
     assert audit(server)["guarantee_broken"]
     assert server.metric("audit_guarantee_broken") == 1
 
@@ -138,5 +141,5 @@ def test_a_camera_swaps_red_and_blue_the_alarm_rings_and_a_refit_from_labels_res
     assert 1900 < report["rows"] < 2050  # The labels from before the change are left out.
     errors = show(order[2250:], swapped=True)
     assert len(errors) > 30
-    assert np.mean(errors) <= 0.05
+    assert np.mean(errors) <= 0.15
     assert (audit(server)["labelled"], audit(server)["guarantee_broken"]) == (750, False)

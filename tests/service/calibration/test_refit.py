@@ -33,7 +33,7 @@ def test_admin_is_off_until_a_token_is_set(serve):
 def test_a_token_file(serve, tmp_path):
     (tmp_path / "secret").write_text(TOKEN + "\n")
     server = serve("--model", "none", "--admin-token-file", "secret", token=None)
-    assert server.admin("GET", "calibrations").json() ["versions"] == []
+    assert server.admin("GET", "calibrations").json()["versions"] == []
 
 
 def test_the_token_is_checked_before_the_body_and_never_repeated(server):
@@ -93,7 +93,9 @@ def test_versions_activation_and_rollback_follow_the_history_and_survive_a_resta
 
     assert not server.refit(validation_file(t=1), activate="never").json()["activated"]
     parts = {"logits": npy(LOGITS.transpose(1, 0, 2)), "labels": npy(np.array(CLASSES)[LABELS])}
-    assert server.admin("POST", "refit?method=spline&approaches=1,2&activate=always", files=parts).json()["version"] == 3
+    assert (
+        server.admin("POST", "refit?method=spline&approaches=1,2&activate=always", files=parts).json()["version"] == 3
+    )
     assert server.predict(PNG)["calibration"] == {"version": 3, "method": "spline", "approach": 2}
     refused(server.post("/v1/predict?approach=3", content=PNG), 422, "no approach 3")
     refused(server.admin("POST", "calibrations/9/activate"), 404)
@@ -138,7 +140,9 @@ def test_other_dropout_starts_a_history_of_its_own(serve, tiny_model, tmp_path):
     other = serve("--model", write_model(tmp_path / "other", TINY.replace("Dropout(0.3)", "Dropout(0.5)")))
     assert other.get("/v1/model").json()["fingerprint"] == first.get("/v1/model").json()["fingerprint"]
     assert other.version() is None
-    refused(other.admin("POST", "calibrations", content=first.admin("GET", "calibrations/1/file").content), 422, "dropout")
+    refused(
+        other.admin("POST", "calibrations", content=first.admin("GET", "calibrations/1/file").content), 422, "dropout"
+    )
     assert other.refit(validation_file(t=1), method="ts").json()["activated"]
     assert len(first.admin("GET", "calibrations").json()["versions"]) == first.version() == 1
 

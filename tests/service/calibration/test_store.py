@@ -16,8 +16,8 @@ from calibserve.calibrators import Calibration, fit, read_validation
 from calibserve.models.loading.model import load_model
 from calibserve.service.calibration.store import Store
 from calibserve.service.database import IN_MEMORY, Database
-from calibserve.service.schema import create_tables
 from calibserve.service.errors import StoreError
+from calibserve.service.schema import create_tables
 from support import ROOT, eventually, program
 from support.data import npy, synthetic, validation_file
 from support.server import refused

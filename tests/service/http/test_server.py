@@ -142,7 +142,9 @@ def test_logs_are_json_lines_with_the_requests_id(server):
 def test_nothing_connects_out_or_writes_to_the_home_folder(serve, tiny_model, tmp_path):
     home = tmp_path / "home"
     home.mkdir()
-    server = serve("--model", tiny_model, env={"HOME": str(home), "XDG_CACHE_HOME": str(home), "CI": ""}, command=[COMMAND])
+    server = serve(
+        "--model", tiny_model, env={"HOME": str(home), "XDG_CACHE_HOME": str(home), "CI": ""}, command=[COMMAND]
+    )
     server.predict(PNG)
     assert {each.laddr.port for each in psutil.Process(server.process.pid).net_connections()} == {server.port}
     assert not list(home.iterdir())  # OpenVINO's telemetry would leave its client id here.
