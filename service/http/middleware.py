@@ -16,7 +16,7 @@ from ..wiring import Service
 from .errors import error_response
 
 _SAFE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
-_POLLED = frozenset({"/healthz", "/readyz", "/metrics", "/v1/monitor"})
+_POLLED = {"/healthz", "/readyz", "/metrics", "/v1/model", "/v1/monitor", "/admin/refit", "/admin/calibrations"}
 _PIECE_BYTES = 2**18
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,8 @@ class Observed:
             route, seconds = getattr(scope.get("route"), "path", "other"), time.perf_counter() - start
             self.service.prometheus.request(route, status, seconds)
             fields = {"method": scope["method"], "route": route, "status": status, "ms": round(1000 * seconds, 2)}
-            log.log(logging.DEBUG if route in _POLLED else logging.INFO, "request", extra={"fields": fields})
+            is_polled = scope["method"] == "GET" and route in _POLLED
+            log.log(logging.DEBUG if is_polled else logging.INFO, "request", extra={"fields": fields})
 
 
 @dataclass(frozen=True)

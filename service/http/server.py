@@ -81,12 +81,15 @@ def serve(settings: Settings) -> int:
 def _claimed_port(host: str, port: int) -> Iterator[socket.socket]:
     """Hold the port during the slow work of loading, so that a clash shows at once. Connections are still refused."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # A former server's connections may linger.
-    try:
-        listener.bind((host, port))
-    except OSError as error:
-        raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}; change --host or --port") from None
-    # Until we listen, that option would also let a second server bind the same port.
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
+    # SO_REUSEADDR gets past a former server's lingering connections, so it must be on once we listen. Before that it
+    # would let a second server bind the same port, so we first try without it.
+    for reuse in (False, True):
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, reuse)
+        try:
+            listener.bind((host, port))
+            break
+        except OSError as error:
+            if reuse:
+                raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}; change --host or --port") from None
     yield listener
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)

@@ -76,7 +76,7 @@ class Server:
     def version(self):
         return self.get("/v1/model").json()["calibration"]["version"]
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         samples = [
             each for family in text_string_to_metric_families(self.get("/metrics").text) for each in family.samples
         ]

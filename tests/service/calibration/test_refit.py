@@ -169,7 +169,7 @@ def test_probabilities_fit_what_is_shift_invariant_unless_the_model_emits_them(s
     for rows in (PROBABILITIES, np.log(PROBABILITIES)):
         report = server.refit(npz(logits=rows, labels=LABELS)).json()
         assert report["approaches"] == [3]
-        assert "shift invariant" in report["notes"][0]
+        assert "shift invariant" in " ".join(report["notes"])
     refused(server.post("/v1/predict?approach=1", content=PNG), 422, "probabilities")
 
     logarithmic = serve(
