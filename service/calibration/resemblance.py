@@ -23,7 +23,7 @@ _ODD_PERCENTILE, _ODD_SHARE_TOLERANCE = 0.9, 0.4
 # A version of format 1 has no record of its class mix, so rows must cover this share of what an even mix would cover.
 _LEAST_CLASS_COVERAGE = 0.4
 # How far accuracy may rise, as Cohen's h, for each unit by which confidence has risen and the class mix has moved.
-_RISE_WITH_CONFIDENCE, _RISE_WITH_CLASS_MIX = 3, 0.3
+_RISE_WITH_CONFIDENCE, _RISE_WITH_CLASS_MIX = 2.5, 0.3
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,9 @@ def _less_what_scores_explain(
         return replace(accuracy, size=0)
     if (rows.accuracy or 0) < (reference.accuracy or 0):
         return replace(accuracy, size=0) if any(each.is_real for each in changes.values()) else accuracy
-    explained = _RISE_WITH_CONFIDENCE * excess(rows.scores["confidence"], reference.scores["confidence"])
+    # Samples of the same images typically differ by up to half of the noise, and that much explains nothing.
+    surer = excess(rows.scores["confidence"], reference.scores["confidence"]) - changes["confidence"].noise / 2
+    explained = _RISE_WITH_CONFIDENCE * max(surer, 0)
     if CLASS_MIX in changes:
         explained += _RISE_WITH_CLASS_MIX * max(changes[CLASS_MIX].size, 0)
     return replace(accuracy, size=accuracy.size - explained)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from calibserve.calibrators import ValidationSet, run_trial
+from calibserve.calibrators import ValidationSet, read_validation, run_trial
 from calibserve.service.calibration.gate import judge, judge_file
 from calibserve.service.calibration.resemblance import RecentTraffic
 from calibserve.service.calibration.versions import NO_VERSION, Version
@@ -111,6 +111,15 @@ def test_changed_traffic_does_not_vouch_for_labels_copied_from_the_model(active)
     data = simulate(1000, 2, clarity=0.5)
     copied = relabelled(data, 0.97, data.logits.mean(1).argmax(1))
     assert "accuracy" in verdict(copied, active, traffic_of(simulate(1000, 3, clarity=0.5))).finding
+
+
+def test_a_few_points_of_accuracy_count_for_a_network_that_is_nearly_always_right(test_data):
+    data = read_validation(test_data / "logits/cifar10-vgg19.npz")
+    earlier, later = data.take(torch.arange(5000)), data.take(torch.arange(5000, 6100))
+    correct = later.logits[:, 0].argmax(1) == later.labels
+    selected, version = later.take((correct | (torch.arange(1100) % 7 == 0)).nonzero()[:, 0]), fitted(earlier)
+    for active in (version, in_format_1(version)):
+        assert "accuracy is 99" in verdict(selected, active, traffic_of(earlier)).finding
 
 
 def test_order_balance_size_and_repeating_an_upload_do_no_harm(active):
