@@ -2,9 +2,12 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from ..models.images.preprocessing import Pixels
 from ..models.loading.model import load_model
@@ -13,6 +16,8 @@ from .errors import ModelFailureError, NoModelError, WorkerStoppedError
 from .settings import SamplerSettings
 
 NO_MODEL = "none"
+
+_thread_pools = cache(ThreadpoolController)  # Finding them takes milliseconds.
 
 
 class ServedModel:
@@ -36,6 +41,15 @@ class ServedModel:
         if not (np.isfinite(logits).all() and np.isfinite(features).all()):
             raise ModelFailureError("the model gives NaN or infinity for an image; check its weights and its precision")
         return logits, features
+
+
+def leave_cores_to_the_model() -> AbstractContextManager[object]:
+    """Keep NumPy to one thread, from now on or for a `with` block.
+
+    After each small matrix product its other threads would spin on the cores that the model needs, halving its speed.
+    """
+    limits: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limits
 
 
 def load_sampler(settings: SamplerSettings, expected_images: int | None = None) -> Sampler:

@@ -20,7 +20,7 @@ from .monitoring.drift import DriftMonitor
 from .monitoring.gauges import StateGauges
 from .monitoring.monitor import Monitor
 from .monitoring.prometheus import Prometheus
-from .served_model import NO_MODEL, ServedModel, load_sampler
+from .served_model import NO_MODEL, ServedModel, leave_cores_to_the_model, load_sampler
 from .settings import Settings
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 class Service:
     def __init__(self, settings: Settings) -> None:
+        leave_cores_to_the_model()
         self.settings = settings
         self.admin_token = settings.read_admin_token()
         self.threads = settings.threads or usable_threads()

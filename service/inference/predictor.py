@@ -19,7 +19,7 @@ from ..calibration.startup import read_store
 from ..calibration.versions import NO_VERSION
 from ..errors import NoModelError, SetupError
 from ..monitoring.monitor import Monitor
-from ..served_model import NO_MODEL, ServedModel, load_sampler
+from ..served_model import NO_MODEL, ServedModel, leave_cores_to_the_model, load_sampler
 from ..settings import PredictSettings
 from .answer import Answer, ImageAnswer, image_answers
 from .options import Options, ResolvedOptions
@@ -112,6 +112,7 @@ class Predictor:
         many: Any = images if isinstance(images, Iterable) and not is_one else [images]
         pixels = (to_pixels(image, self.require_model().preprocessing) for image in many)
         predictions: list[ImageAnswer] = []
-        while batch := list(islice(pixels, _IMAGES_AT_ONCE)):
-            predictions += self.answer_pixels(batch, resolved)
+        with leave_cores_to_the_model():
+            while batch := list(islice(pixels, _IMAGES_AT_ONCE)):
+                predictions += self.answer_pixels(batch, resolved)
         return self.wrap(predictions, resolved)
