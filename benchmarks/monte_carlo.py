@@ -5,7 +5,7 @@ import torch
 from harness import describe_machine, real_images, show
 from networks import with_dropout_on
 
-from calibserve.models.images.folders import read_image
+from calibserve.models.images.pixels import to_pixels
 from calibserve.models.loading.classifier import Classifier
 from calibserve.models.loading.model import load_model
 from calibserve.models.sampling.options import SamplerOptions
@@ -30,7 +30,7 @@ def stratified(pixels, passes, seed):
 def rows():
     model = load_model()
     files = sorted((real_images() / "cifar100-test").glob("*/099.png"))
-    pixels = np.stack([read_image(file, model.preprocessing) for file in files])
+    pixels = np.stack([to_pixels(file, model.preprocessing) for file in files])
     plain = Classifier(with_dropout_on(model.network), model.preprocessing)
     torch.manual_seed(0)
     one_pass = squared_error([plain(torch.from_numpy(pixels)).softmax(-1) for _ in range(SINGLE_PASSES)])

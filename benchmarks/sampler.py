@@ -1,84 +1,113 @@
-"""The sampler on the CPU beside a plain loop, torch-uncertainty's batch of L copies and baal's cached loop."""
+"""The sampler on the CPU, by default and in int8, beside the best of three peers and beside one ordinary pass.
+
+The peers are a plain loop, torch-uncertainty's batch of L copies, and baal's cached loop.
+"""
 
 import copy
 import itertools
+import signal
 import sys
-import timeit
-from functools import partial
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 from baal.bayesian import caching_utils, dropout
 from baal.modelwrapper import ModelWrapper, TrainingArgs
 from harness import describe_machine, median_seconds, show
 from networks import NETWORKS, with_dropout_on
-from torch.utils.flop_counter import FlopCounterMode
 from torch_uncertainty.methods import mc_dropout
 
-from calibserve.models.engines.onnx_runtime import _session
-from calibserve.models.hardware import usable_threads
 from calibserve.models.images.preprocessing import Normalise
 from calibserve.models.loading.classifier import probe_images
+from calibserve.models.quantization.statistics import write_quantization
+from calibserve.models.quantization.tuning import measure_inputs
+from calibserve.models.sampling.graph_export import export_graph
 from calibserve.models.sampling.options import SamplerOptions
 from calibserve.models.sampling.sampler import Sampler
 
 PASSES = 32
+OPTIONS = SamplerOptions(passes=PASSES, device="cpu")
 
 
 def peers(network):
     loop = with_dropout_on(copy.deepcopy(network))
-    copies = mc_dropout(copy.deepcopy(network), PASSES).eval()
     cached = caching_utils.patch_module(dropout.patch_module(copy.deepcopy(network))).eval()
     baal = ModelWrapper(cached, TrainingArgs(use_cuda=False, replicate_in_memory=False))
     return {
-        "loop": lambda images: torch.stack([loop(images) for _ in range(PASSES)], 1),
-        "torch-uncertainty": copies,
         "baal": lambda images: baal.predict_on_batch(images, PASSES),
+        "loop": lambda images: torch.stack([loop(images) for _ in range(PASSES)], 1),
+        "torch-uncertainty": mc_dropout(copy.deepcopy(network), PASSES).eval(),
     }
 
 
-def matrix_product_peak():
-    """The better of torch's and ONNX Runtime's, since torch's BLAS may not use all of a processor's instructions."""
-    layer, matrix = torch.nn.Linear(2048, 2048, bias=False).requires_grad_(False), torch.randn(2048, 2048)
-    converted = _session(layer, [matrix], [], 1, usable_threads())
-    return (
-        2 * 2048**3 / min(min(timeit.repeat(partial(run, matrix), number=1, repeat=100)) for run in (layer, converted))
-    )
+def in_int8(name, sampler):
+    """The network with every layer in int8. Speed does not depend on the images that it is tuned on."""
+    pixels = torch.from_numpy(probe_images(sampler.model.preprocessing, 8))
+    with TemporaryDirectory() as folder:
+        file = Path(folder) / "int8.json"
+        write_quantization(measure_inputs(export_graph(sampler.network), pixels), file)
+        return Sampler(replace(NETWORKS[name](), quantization=file), OPTIONS)
+
+
+def fastest(contenders, rounds):
+    """The name of the contender with the best time. A run is stopped once it has lost, since some take very long."""
+
+    def stop(*_):
+        raise TimeoutError
+
+    signal.signal(signal.SIGALRM, stop)
+    winner, best = None, 0.0
+    for name, run in [*contenders.items()] * rounds:
+        with suppress(TimeoutError):
+            start = time.perf_counter()
+            signal.setitimer(signal.ITIMER_REAL, best)
+            run()
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            winner, best = name, time.perf_counter() - start
+    return winner
 
 
 @torch.no_grad()
-def compare(name, peak):
+def compare(name):
     model = NETWORKS[name]()
-    theirs, normalise = peers(model.network.eval()), Normalise(model.preprocessing)
-    sampler = Sampler(model, SamplerOptions(passes=PASSES, device="cpu"))
-    eager = Sampler(NETWORKS[name](), SamplerOptions(passes=PASSES, device="cpu", engine="eager"))
-    with FlopCounterMode(display=False) as counter:
-        eager(eager.probe)
-    for batch in (1, 16):
-        # baal's cache outlives a call, so the input changes every time.
+    one_pass, normalise = copy.deepcopy(model.network).eval(), Normalise(model.preprocessing)
+    in_float32 = peers(one_pass)
+    in_autocast = {peer: torch.autocast("cpu", torch.bfloat16)(run) for peer, run in peers(one_pass).items()}
+    default = Sampler(model, OPTIONS)
+    int8 = in_int8(name, default)
+
+    for batch, rounds in ((1, 3), (16, 1)):
         inputs = probe_images(model.preprocessing, 2 * batch).reshape(2, batch, *model.preprocessing.shape)
 
-        def timed(run, inputs=inputs):
-            turns = itertools.cycle(inputs)
+        def on_pixels(run, inputs=inputs):
+            turns = itertools.cycle(inputs)  # baal's cache outlives a call, so the input changes every time.
             return lambda: run(next(turns))
 
-        contenders = {
-            peer: timed(lambda pixels, run=run: run(normalise(torch.from_numpy(pixels)).contiguous()))
-            for peer, run in theirs.items()
-        }
-        times = median_seconds({"calibserve": timed(sampler), **contenders}, budget=1.5, least=3 if batch == 1 else 2)
-        ours = times["calibserve"]
-        yield {
-            "network": name,
-            "batch": batch,
-            **{f"{peer}, ms": 1e3 * seconds for peer, seconds in times.items()},
-            "× best": min(times[peer] for peer in theirs) / ours,
-            "engine": sampler.engine_name,
-            "% of peak": 100 * batch * counter.get_total_flops() / ours / peak,
-        }
+        def on_tensors(run):
+            return on_pixels(lambda pixels: run(normalise(torch.from_numpy(pixels)).contiguous()))
+
+        contenders = {"default": on_pixels(default), "int8": on_pixels(int8), "one pass": on_tensors(one_pass)}
+        winners = {}
+        for kind, rivals in (("peer", in_float32), ("autocast peer", in_autocast)):
+            runs = {peer: on_tensors(run) for peer, run in rivals.items()}
+            winners[kind] = fastest(runs, rounds)
+            contenders[kind] = runs[winners[kind]]
+        times = median_seconds(contenders, budget=0.6, least=rounds + 1)
+        case = {"network": name, "batch": batch}
+        milliseconds = {kind: 1e3 * seconds for kind, seconds in times.items()}
+        ratios = {}
+        for ours in ("default", "int8"):
+            ratios |= {f"{kind} / {ours}": times[kind] / times[ours] for kind in winners}
+            ratios[f"{ours} / one pass"] = times[ours] / times["one pass"]
+        facts = {"precisions": f"{default.precision}, {int8.precision}", "best peers": ", ".join(winners.values())}
+        yield case | milliseconds | facts, case | ratios
 
 
 if __name__ == "__main__":
     describe_machine()
-    peak = matrix_product_peak()
-    rows = [row for name in sys.argv[1:] or NETWORKS for row in compare(name, peak)]
-    show(f"L = {PASSES}, float32. Matrix products peak at {peak / 1e9:.0f} GFLOP/s.", rows)
+    milliseconds, ratios = zip(*(rows for name in sys.argv[1:] or NETWORKS for rows in compare(name)), strict=True)
+    show(f"Median milliseconds for {PASSES} passes; the peer and the one pass are in float32", milliseconds)
+    show("Ratios of those times", ratios)

@@ -56,7 +56,7 @@ def _round_weight(module: GraphModule, layer: Node, statistics: InputStatistics)
     """Each output channel has its own step. The bias is corrected for the mean error that rounding gives the output."""
     x, weight, bias, *geometry = layer.args if len(layer.args) > 2 else (*layer.args, None)
     assert isinstance(weight, Node)
-    values = attribute(module, weight)
+    values = attribute(module, weight).detach()
     if not statistics.means or len(statistics.means) % values.shape[1]:
         raise ModelError(_MISMATCH.format(layer_name(layer)))
     steps = values.flatten(1).abs().amax(1).clamp(min=1e-12) / _LARGEST_WEIGHT

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 
 from ..errors import ModelError
-from ..sampling.graph_rewrites import aten, layer_name
+from ..sampling.graph_rewrites import DROPOUTS, aten, layer_name
 from .rounding import input_grid, quantize_graph
 from .statistics import InputStatistics, Quantization
 
@@ -42,17 +42,17 @@ def measure_inputs(module: GraphModule, pixels: Tensor) -> Quantization:
     def count(layer: Node, x: Tensor) -> None:
         tallies[layer_name(layer)].add(x if layer.target is aten.linear.default else x.movedim(-3, -1))
 
-    _logits(_Observer(module, count).run, pixels)
+    _Runner(module, dropout=True, visit=count).logits(pixels)
     return {name: tally.statistics() for name, tally in tallies.items() if tally.magnitudes.any()}
 
 
 def rank_by_sensitivity(module: GraphModule, layers: Quantization, pixels: Tensor) -> list[str]:
     """The layers, ordered by how far rounding each one alone moves the probabilities, the worst first."""
-    exact = _logits(module, pixels).log_softmax(-1)
+    exact = _Runner(module, dropout=False).logits(pixels).log_softmax(-1)
 
     def divergence(name: str) -> float:
-        rounded = _logits(quantize_graph(module, {name: layers[name]}), pixels).log_softmax(-1)
-        return (exact.exp() * (exact - rounded)).sum().item()
+        rounded = _Runner(quantize_graph(module, {name: layers[name]}), dropout=False).logits(pixels)
+        return (exact.exp() * (exact - rounded.log_softmax(-1))).sum().item()
 
     return sorted(layers, key=divergence, reverse=True)
 
@@ -83,22 +83,22 @@ class _Tally:
         return (self.magnitudes @ (rounding + clipping)).item()
 
 
-@torch.no_grad()
-def _logits(run: Callable[[Tensor], Any], pixels: Tensor) -> Tensor:
-    """Every call draws the same dropout masks."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        return torch.cat([run(batch)[0] for batch in pixels.split(_BATCH)])
+class _Runner(Interpreter):
+    """Runs a graph with dropout on or off, and shows `visit` each layer with its input."""
 
-
-class _Observer(Interpreter):
-    """Runs a graph, and shows `visit` each layer with its input."""
-
-    def __init__(self, module: GraphModule, visit: Callable[[Node, Tensor], None]) -> None:
+    def __init__(self, module: GraphModule, dropout: bool, visit: Callable[[Node, Tensor], None] | None = None) -> None:
         super().__init__(module)
-        self._visit = visit
+        self._dropout, self._visit = dropout, visit
+
+    @torch.no_grad()
+    def logits(self, pixels: Tensor) -> Tensor:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return torch.cat([self.run(batch)[0] for batch in pixels.split(_BATCH)])
 
     def run_node(self, n: Node) -> Any:
-        if layer_name(n):
+        if n.target in DROPOUTS and not self._dropout:
+            return self.env[n.all_input_nodes[0]]
+        if self._visit and layer_name(n):
             self._visit(n, self.env[n.all_input_nodes[0]])
         return super().run_node(n)

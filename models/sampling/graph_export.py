@@ -26,6 +26,7 @@ def export_graph(network: FeatureTaps) -> GraphModule:
     free_layout(module)
     name_layers(module)
     fold_batch_norms(module)
+    module.recompile()
     return module
 
 

@@ -1,6 +1,7 @@
 """`calibserve quantize`: write an int8 model folder with its own calibration, if it is accurate enough."""
 
 import json
+import os
 import sys
 from argparse import Namespace
 from dataclasses import dataclass
@@ -31,7 +32,6 @@ from ..served_model import load_sampler
 from ..settings import SamplerSettings
 from .collect import sample_set
 from .image_sets import ImageSet, find_image_set
-from .outputs import check_writable
 
 _INT8_FILE = "int8.json"
 _MAX_ACCURACY_LOSS = 0.01
@@ -70,7 +70,8 @@ def run(args: Namespace) -> None:
     output, settings = args.output, args.settings.model_copy(update={"device": "cpu"})
     if output.exists() and not (output.is_dir() and not any(output.iterdir())):
         raise SetupError(f"{output} exists already; name a new folder")
-    check_writable(output.resolve().parent / _INT8_FILE)
+    if not os.access(output.resolve().parent, os.W_OK):
+        raise SetupError(f"cannot write {output}: name a new folder inside one that exists")
     images = find_image_set(args.folder)
     original = _run_original(images, settings)
     order = torch.randperm(len(original.data), generator=torch.Generator().manual_seed(0))
@@ -138,8 +139,8 @@ def _quantize(
             return int8, in_float
         print(f"With {len(layers)} layer(s) in int8, accuracy falls by {100 * losses[-1]:.1f} points.", file=sys.stderr)
     raise SetupError(
-        f"int8 costs this model {100 * min(losses):.1f} points of accuracy or more on {len(held_out):,} held-out images, "
-        f"even with its most sensitive layers in floating point; the limit is 1, so nothing was written"
+        f"int8 costs this model {100 * min(losses):.1f} points of accuracy on {len(held_out):,} held-out images, even "
+        f"with its most sensitive layers in floating point; the limit is 1 point, so nothing was written"
     )
 
 

@@ -10,50 +10,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 from calibserve.models.engines.staged import eager
 from calibserve.models.errors import ModelError
-from calibserve.models.hardware import choose_device, usable_threads
-from calibserve.models.images.preprocessing import Preprocessing
-from calibserve.models.loading.classifier import Classifier, probe_images
-from calibserve.models.loading.model import Model, numbered
+from calibserve.models.loading.classifier import Classifier
 from calibserve.models.sampling import sampler as sampler_module
+from calibserve.models.sampling.features import FeatureTaps
 from calibserve.models.sampling.masking import Masking
 from calibserve.models.sampling.masks import Masks, stratified_keep
-from calibserve.models.sampling.options import SamplerOptions
-from calibserve.models.sampling.sampler import Sampler
-
-PREPROCESSING = Preprocessing(8, (0.5,) * 3, (0.25,) * 3, 8)
-PIXELS = probe_images(PREPROCESSING, 9)[3:]
-
-
-class Net(nn.Module):
-    """A residual block whose middle is `middle(self, x)`."""
-
-    def __init__(self, middle, last=lambda logits: logits, module=None):
-        super().__init__()
-        torch.manual_seed(0)
-        self.middle, self.last, self.module = middle, last, module
-        self.stem, self.conv, self.norm = (
-            nn.Conv2d(3, 4, 3, padding=1),
-            nn.Conv2d(4, 4, 3, padding=1),
-            nn.BatchNorm2d(4),
-        )
-        self.head = nn.Linear(256, 6)
-        self.norm.running_mean.normal_()
-        self.norm.running_var.uniform_(0.5, 2)
-
-    def forward(self, x):
-        x = self.stem(x)
-        out = self.norm(self.conv(self.middle(self, x.relu())))
-        out += x
-        return self.last(self.head(F.relu(out, inplace=True).view(x.size(0), -1)))
-
-
-def with_module(module, **options):
-    return Net(lambda net, x: net.module(x), module=module, **options)
-
-
-def sample(network, **options):
-    options = {"passes": 7, "device": "cpu", "engine": "eager", "precision": "float32"} | options
-    return Sampler(Model("net", network, PREPROCESSING, numbered(6)), SamplerOptions(**options))
+from support.networks import PIXELS, PREPROCESSING, Net, sample, with_module
 
 
 def in_place_and_unassigned(net, x):
@@ -95,9 +57,13 @@ def test_the_plan_is_the_plain_network_under_the_same_masks(kind, engine):
     assert (sampler.engine_name, sampler.plain_because) == (engine, None)
     reference, masks = Classifier(PLANNED[kind](), PREPROCESSING).train(), Masks(7, 0, torch.device("cpu"))
     reference.network.norm.eval()
-    for image, logits in zip(torch.from_numpy(PIXELS), sampler(PIXELS).logits, strict=True):
+    taps = FeatureTaps(reference)
+    for image, logits, features in zip(torch.from_numpy(PIXELS), *sampler(PIXELS), strict=True):
         with torch.no_grad(), Masking(7, lambda index, draw: masks.get(index, draw, slice(7))):
-            assert torch.allclose(logits, reference(image.expand(7, -1, -1, -1)), atol=1e-5)
+            expected, early, last = taps(image.expand(7, -1, -1, -1))
+        assert torch.allclose(logits, expected, atol=1e-5)
+        assert torch.allclose(features, torch.cat([early, last], 1).mean(0), atol=1e-5)
+        assert sampler.early_features == early.shape[1]
         assert logits.std(0).min() > 1e-3
 
 
@@ -114,15 +80,40 @@ def test_other_networks_say_so_and_still_sample_repeatably(kind):
 
 @pytest.mark.parametrize("engine", ["eager", "openvino", "plain"])
 def test_an_answer_depends_on_the_seed_and_not_on_batch_or_chunks(monkeypatch, engine):
-    whole = sample(PLANNED["used twice"](), engine=engine)(PIXELS).logits
-    assert not torch.allclose(sample(PLANNED["used twice"](), seed=1)(PIXELS).logits, whole, atol=1e-2)
+    whole = sample(PLANNED["used twice"](), engine=engine)(PIXELS)
+    assert not torch.allclose(sample(PLANNED["used twice"](), seed=1)(PIXELS).logits, whole.logits, atol=1e-2)
     monkeypatch.setitem(
         sampler_module.MAX_ELEMENTS, "cpu", 3 * 256 // (4 if engine == "openvino" else 1)
     )  # Three passes at a time, so the last window overlaps.
     monkeypatch.setattr("calibserve.models.sampling.masks._MAX_READY_UNITS", 0)
     chunked = sample(PLANNED["used twice"](), engine=engine)
-    assert torch.allclose(chunked(PIXELS).logits, whole, atol=1e-5)
-    assert torch.allclose(chunked(PIXELS[5:]).logits, whole[5:], atol=1e-5)
+    for rows in (slice(None), slice(5, None)):
+        for actual, expected in zip(chunked(PIXELS[rows]), whole, strict=True):
+            assert torch.allclose(actual, expected[rows], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "engine"), [("used twice", "eager"), ("always on", "openvino"), ("known and unknown", "auto")]
+)
+@torch.no_grad()
+def test_the_pass_without_dropout_is_the_ordinary_network_and_leaves_sampling_as_it_was(kind, engine):
+    build = (PLANNED | PLAIN)[kind]
+    sampler = sample(build(), engine=engine)
+    before = sampler(PIXELS).logits
+    with Masking(len(PIXELS), lambda *_: None):
+        expected = Classifier(build(), PREPROCESSING).eval()(torch.from_numpy(PIXELS))
+    assert torch.allclose(sampler.without_dropout(PIXELS), expected, atol=1e-5)
+    assert torch.equal(sampler(PIXELS).logits, before)
+
+
+def test_the_dropout_digest_follows_the_dropout_and_nothing_else():
+    def digest(module, **options):
+        return sample(with_module(module), engine="plain", **options).dropout_digest
+
+    others = [nn.Dropout(0.2), nn.Dropout2d(0.3), nn.AlphaDropout(0.3), nn.Sequential(nn.Dropout(0.3), nn.Dropout(0.3))]
+    assert len({digest(module) for module in (nn.Dropout(0.3), *others)}) == 5
+    assert digest(nn.Sequential(nn.Dropout(0.3)), seed=1, passes=3) == digest(nn.Dropout(0.3)) == "570909043072c175"
+    assert digest(nn.Dropout(0.3), no_dropout=True) is None
 
 
 def test_what_dropout_cannot_reach_runs_once_and_batch_norm_is_folded_and_frozen():
@@ -227,6 +218,16 @@ def test_out_of_memory_halves_the_chunks_and_retries():
     assert sampler._max_elements == work // 2
 
 
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("CUDA error: out of memory")])
+def test_out_of_memory_while_planning_is_an_error_and_not_a_reason_for_the_plain_path(monkeypatch, error):
+    def exhausted(*_, **__):
+        raise error
+
+    monkeypatch.setattr(torch.export, "export", exhausted)
+    with pytest.raises(ModelError, match="too little free memory"):
+        sample(PLANNED["module"]())
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 @torch.no_grad()
 def test_everything_in_the_plan_follows_the_device(dtype):
@@ -242,28 +243,3 @@ def test_everything_in_the_plan_follows_the_device(dtype):
         )
         logits = engine(torch.empty(PIXELS.shape, dtype=torch.uint8)).logits
     assert (logits.device.type, logits.dtype, logits.shape) == ("meta", torch.float32, (6, 7, 6))
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({"cpu.max": "50000 100000"}, 1),
-        ({"cpu.max": "350000 100000\n"}, 3),
-        ({"cpu.max": "max 100000"}, 16),
-        ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
-        ({}, 16),
-    ],
-)
-def test_threads_follow_the_containers_quota(tmp_path, monkeypatch, files, expected):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert usable_threads(tmp_path) == expected
-
-
-@pytest.mark.parametrize("name", ["gpu", "cuda:99", "cuda:x"])
-def test_a_device_that_is_not_there_is_refused(name):
-    with pytest.raises(ModelError, match="device"):
-        choose_device(name)
