@@ -2,12 +2,14 @@
 
 import io
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
 from numpy.lib.format import MAGIC_PREFIX
 from numpy.typing import NDArray
+from pydantic import ValidationError
 
 from ....calibrators.calibration import check_shape
 from ....calibrators.files.arrays import read_npy
@@ -21,7 +23,7 @@ from ...wiring import Service
 from .. import image_inputs
 from ..errors import RefusalError
 from ..request_body import json_object, parsing_work, read_body, unless_abandoned
-from .schemas import BINARY, BODY_ERRORS, ModelReport, array_of, body, errors, object_of
+from .schemas import BINARY, BODY_ERRORS, ModelReport, array_of, body, errors, object_of, query
 
 _NUMBERS = array_of({"type": "number"})
 _IMAGES = {
@@ -40,12 +42,15 @@ def router(service: Service) -> APIRouter:
     predictor, scheduler, settings = service.predictor, service.scheduler, service.settings
 
     @routes.post(
-        "/v1/predict", response_model=Answer, responses=errors(409, 500, *BODY_ERRORS), openapi_extra=body(_IMAGES)
+        "/v1/predict",
+        response_model=Answer,
+        responses=errors(409, 500, *BODY_ERRORS),
+        openapi_extra=body(_IMAGES) | query(Options),
     )
-    async def predict(request: Request, query: Annotated[Options, Query()]) -> Response:
+    async def predict(request: Request) -> Response:
         """Classify one image's bytes, multipart files, base64 images in JSON, or a uint8 `.npy` of [N, H, W, 3]."""
         predictor.require_model()
-        ticket, options = request.state.ticket, predictor.resolve(query)
+        ticket, options = request.state.ticket, predictor.resolve(_read_options(request))
         data = await read_body(request, service)
         images = await scheduler.parse(
             ticket, parsing_work(data), image_inputs.from_body, data, request.headers, settings.max_images
@@ -53,10 +58,15 @@ def router(service: Service) -> APIRouter:
         answer = await unless_abandoned(request, scheduler.predict(ticket, images, options))
         return Response(await scheduler.render(ticket, answer, to_json), media_type="application/json")
 
-    @routes.post("/v1/recalibrate", response_model=Answer, responses=errors(*BODY_ERRORS), openapi_extra=body(_LOGITS))
-    async def recalibrate(request: Request, query: Annotated[Options, Query()]) -> Response:
+    @routes.post(
+        "/v1/recalibrate",
+        response_model=Answer,
+        responses=errors(*BODY_ERRORS),
+        openapi_extra=body(_LOGITS) | query(Options),
+    )
+    async def recalibrate(request: Request) -> Response:
         """Give the same answer from logits [N, L, C] or [N, C], in JSON or as a `.npy`."""
-        ticket, options = request.state.ticket, predictor.resolve(query)
+        ticket, options = request.state.ticket, predictor.resolve(_read_options(request))
         data = await read_body(request, service)
         logits = await scheduler.parse(ticket, parsing_work(data), _read_logits, data, service.model, options)
         answer = await unless_abandoned(request, scheduler.recalibrate(ticket, logits, options))
@@ -75,6 +85,14 @@ def router(service: Service) -> APIRouter:
         }
 
     return routes
+
+
+def _read_options(request: Request) -> Options:
+    """FastAPI could do this from a handler's signature, but it takes a fifth of a millisecond over it."""
+    try:
+        return Options.model_validate(dict(request.query_params))
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
 
 
 def _read_logits(data: bytes, model: ServedModel | None, options: ResolvedOptions) -> NDArray[np.float32]:

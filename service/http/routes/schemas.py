@@ -41,6 +41,12 @@ def body(content: dict[str, Any], required: bool = True) -> dict[str, Any]:
     return {"requestBody": {"required": required, "content": content}}
 
 
+def query(model: type[BaseModel]) -> dict[str, Any]:
+    """Describe query parameters that a handler reads itself."""
+    fields = model.model_json_schema()["properties"].items()
+    return {"parameters": [{"name": name, "in": "query", "schema": schema} for name, schema in fields]}
+
+
 def object_of(required: list[str], **properties: Any) -> dict[str, Any]:
     return {"schema": {"type": "object", "required": required, "properties": properties}}
 
