@@ -55,10 +55,6 @@ def read_validation(
         return replace(data, **_collected(entries))
 
 
-def read_unlabelled(source: Source, like: ValidationSet, layout: Layout | None = None) -> Tensor:
-    return read_unlabelled_set(source, like, layout).logits
-
-
 def read_unlabelled_set(source: Source, like: UnlabelledSet, layout: Layout | None = None) -> UnlabelledSet:
     """Read the outputs for other images, which must come from the same model as `like` and have the same form."""
     with ExitStack() as stack:

@@ -25,7 +25,7 @@ from .parameterisations import (
 MapMethod: TypeAlias = Literal["ts", "sp-1", "sp-u", "sp-ts", "spline"]
 Method: TypeAlias = Literal["auto", MapMethod]
 MAP_METHODS: tuple[MapMethod, ...] = get_args(MapMethod)
-METHODS: tuple[Method, ...] = MAP_METHODS
+METHODS: tuple[Method, ...] = ("auto", *MAP_METHODS)
 SOFTPLUS_METHODS: tuple[MapMethod, ...] = ("sp-1", "sp-u", "sp-ts")
 
 # Tolerances are in nats of mean NLL, whose sampling noise is above 1e-3 for any validation set that fits in memory.

@@ -6,7 +6,7 @@ import warnings
 from contextlib import suppress
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, TiffImagePlugin, UnidentifiedImageError
 from PIL.PngImagePlugin import PngImageFile
 
 from ..errors import ImageError, OversizedImageError, UnsupportedImageError
@@ -39,6 +39,8 @@ _TURNS = {
 
 # Our own limit is lower than the one that Pillow warns at.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Pillow knows a 16-bit TIFF whose 0 is white only in little-endian byte order, so add the big-endian one.
+TiffImagePlugin.OPEN_INFO.setdefault((TiffImagePlugin.MM, 0, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
 
 
 def open_image(data: bytes) -> Image.Image:

@@ -36,7 +36,7 @@ def walk_images(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator
         path = folder / name
         if path.is_dir():
             yield from walk_images(path, _above | {here})
-        elif path.suffix.lower() in _SUFFIXES or _looks_like_an_image(path):
+        elif is_image(path):
             yield path
 
 
@@ -46,8 +46,10 @@ def class_folder(file: Path, root: Path) -> str | None:
     return first if rest else None
 
 
-def _looks_like_an_image(path: Path) -> bool:
-    """Files from a download or a database often have no suffix, or one that means nothing."""
+def is_image(path: Path) -> bool:
+    """By its suffix, or else by its first bytes, since files from a download or a database often have no suffix."""
+    if path.suffix.lower() in _SUFFIXES:
+        return True
     if not path.is_file():
         return False
     try:

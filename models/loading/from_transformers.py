@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
@@ -50,8 +51,7 @@ def build(config: str) -> nn.Module:
 def _import_transformers() -> Any:
     if find_spec("transformers") is None:
         raise ModelError("this model needs the transformers library; run pip install 'calibserve[transformers]'")
-    import transformers
-
+    transformers = import_module("transformers")
     transformers.logging.disable_progress_bar()
     return transformers
 

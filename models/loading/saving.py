@@ -2,41 +2,45 @@
 
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
 from safetensors.torch import save
+from torch import nn
 
 from ..errors import ModelError
 from .card import CARD_NAME, Card, preprocessing_keys, write_card
 from .model import Model
 from .networks import Factory
 
-_WEIGHTS, _LABELS = "weights.safetensors", "labels.txt"
+WEIGHTS_NAME, LABELS_NAME = "weights.safetensors", "labels.txt"
 
 
 def save_model(model: Model, folder: Path, quantization: str | None = None) -> None:
-    """`quantization` names a file that the caller has written in `folder`.
-
-    The card is written last, so a folder that has a card is complete.
-    """
+    """`quantization` names a file that the caller has written in `folder`."""
     if model.factory is None:
         raise ModelError(f"{model.name} was not loaded from a card or from the hub, so it cannot be saved")
     folder.mkdir(parents=True, exist_ok=True)
-    # Cloning separates tied weights, which safetensors would refuse.
-    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in model.network.state_dict().items()}
-    (folder / _WEIGHTS).write_bytes(save(weights))
-    if model.has_label_names:
-        (folder / _LABELS).write_text("".join(f"{label}\n" for label in model.labels), encoding="utf-8")
     card = Card(
         architecture=_copy_code(model.factory, model.folder, folder) if model.folder else model.factory.architecture,
         arguments=dict(model.factory.arguments),
-        weights=_WEIGHTS,
-        labels=_LABELS if model.has_label_names else None,
+        weights=WEIGHTS_NAME,
+        labels=LABELS_NAME if model.has_label_names else None,
         output=model.output,
         quantization=quantization,
         **preprocessing_keys(model.preprocessing),
     )
+    write_folder(folder, card, model.network, model.labels)
+
+
+def write_folder(folder: Path, card: Card, network: nn.Module, labels: Sequence[str]) -> None:
+    """The card is written last, so a folder that has a card is complete."""
+    # Cloning separates tied weights, which safetensors would refuse.
+    weights = {name: tensor.cpu().contiguous().clone() for name, tensor in network.state_dict().items()}
+    (folder / WEIGHTS_NAME).write_bytes(save(weights))
+    if card.labels:
+        (folder / LABELS_NAME).write_text("".join(f"{label}\n" for label in labels), encoding="utf-8")
     write_card(card, folder / CARD_NAME)
 
 

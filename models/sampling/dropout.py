@@ -9,10 +9,7 @@ from torch import nn
 
 from ..errors import ModelError
 from ..loading.classifier import Classifier
-from .masking import Draw, Masking
 from .tracing import Site, Trace, named_modules, trace
-
-__all__ = ["REMEDIES", "Draw", "Masking", "Site", "parse_added_dropout", "prepare_for_sampling"]
 
 REMEDIES = (
     "use --add-dropout head:0.2 to add dropout before its classifier (a heuristic, since it was not trained with it), "

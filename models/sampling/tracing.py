@@ -46,7 +46,7 @@ def named_modules(network: nn.Module) -> dict[str, nn.Module]:
 def trace(classifier: Classifier) -> Trace:
     """Randomness of an unknown kind is found by watching torch's generator, which is seeded for the run."""
     result, modules = Trace(), named_modules(classifier.network)
-    running = ["network"]
+    running, state = ["network"], torch.Generator().manual_seed(0).get_state()
 
     def notice_draw(is_dropout: bool = True) -> None:
         nonlocal state
@@ -77,7 +77,7 @@ def trace(classifier: Classifier) -> Trace:
     pixels = classifier.probe(_IMAGES)
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[]))
-        state = torch.default_generator.manual_seed(0).get_state()
+        torch.set_rng_state(state)
         for name, module in modules.items():
             if not isinstance(module, torch.jit.ScriptModule):
                 stack.enter_context(module.register_forward_pre_hook(lambda *_, name=name: enter(name), prepend=True))

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import save
 from torch import nn
 from tqdm import tqdm
 
@@ -15,7 +14,8 @@ from ..architectures import ARCHITECTURES
 from ..errors import ModelError
 from ..hardware import has_fast_bfloat16
 from ..images.preprocessing import Normalise
-from ..loading.card import CARD_NAME, Card, write_card
+from ..loading.card import CARD_NAME, Card
+from ..loading.saving import LABELS_NAME, WEIGHTS_NAME, write_folder
 from .datasets import TrainingSet, load_training_set
 from .recipes import Recipe
 
@@ -40,8 +40,8 @@ def train(
     card = Card(
         architecture=f"{ARCHITECTURES[architecture].__module__}:{architecture}",
         arguments={**arguments, "classes": len(data.classes)},
-        weights="weights.safetensors",
-        labels="labels.txt",
+        weights=WEIGHTS_NAME,
+        labels=LABELS_NAME,
         input_size=input_size,
         mean=data.preprocessing.mean,
         std=data.preprocessing.std,
@@ -56,7 +56,7 @@ def train(
 
     folder.mkdir(parents=True, exist_ok=True)
     checkpoint = folder / CHECKPOINT_NAME
-    run = {**card.model_dump(), **asdict(recipe), "seed": seed, "class names": data.classes}
+    run = {**card.model_dump(exclude_defaults=True), **asdict(recipe), "seed": seed, "class names": data.classes}
     done = _resume(checkpoint, run, network, optimiser) if checkpoint.exists() else 0
     steps = max(1, len(data.targets) // recipe.batch_size)
     with tqdm(desc="training", initial=done * steps, total=recipe.epochs * steps, unit="step", disable=None) as bar:
@@ -70,10 +70,7 @@ def train(
             checkpoint.with_suffix(".part").replace(checkpoint)
             bar.write(f"epoch {epoch + 1}/{recipe.epochs}: loss {loss:.4f}")
 
-    weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-    (folder / card.weights).write_bytes(save(weights))
-    (folder / "labels.txt").write_text("".join(f"{name}\n" for name in data.classes), encoding="utf-8")
-    write_card(card, folder / CARD_NAME)
+    write_folder(folder, card, network, data.classes)
     checkpoint.unlink()
 
 

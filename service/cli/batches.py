@@ -1,6 +1,6 @@
 """Read image files in batches, for the commands that run a model on them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -12,10 +12,6 @@ from tqdm import tqdm
 from ...models.errors import ImageError
 from ...models.images.pixels import to_pixels
 from ...models.images.preprocessing import Pixels, Preprocessing
-from ...models.loading.model import load_model
-from ...models.sampling.sampler import Sampler
-from ..errors import SetupError
-from ..settings import SamplerSettings
 
 _BATCH = 64
 
@@ -28,19 +24,6 @@ class Batch(NamedTuple):
     """uint8 [N, H, W, channels], for the files that were read. N may be 0."""
 
 
-def sampler_for(count: int, settings: SamplerSettings) -> Sampler:
-    if settings.model == "none":
-        raise SetupError("this command needs a model; --model none is for `serve`")
-    return Sampler(load_model(settings.model), settings, count)
-
-
-def batches(files: Sequence[Path], sampler: Sampler) -> Iterator[Pixels]:
-    for batch in read_batches(files, len(files), sampler.model.preprocessing, sampler.threads):
-        if error := next(filter(None, batch.errors), None):
-            raise ImageError(error)
-        yield batch.pixels
-
-
 def read_batches(files: Iterable[Path], count: int, preprocessing: Preprocessing, threads: int) -> Iterator[Batch]:
     """Show progress through `count` files. The next batch is decoded while the caller works on this one."""
     remaining = iter(files)
@@ -49,7 +32,7 @@ def read_batches(files: Iterable[Path], count: int, preprocessing: Preprocessing
         try:
             return to_pixels(file, preprocessing)
         except ImageError as error:
-            return str(error)
+            return str(error).removeprefix(f"{file}: ")
 
     with ThreadPoolExecutor(threads) as pool, tqdm(total=count, unit="image", disable=None, delay=1) as bar:
 

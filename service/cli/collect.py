@@ -12,7 +12,8 @@ from ...calibrators.files.validation import write_collected
 from ...calibrators.validation_set import UnlabelledSet, ValidationSet
 from ...models.sampling.sampler import Sampler
 from ..errors import SetupError
-from .batches import read_batches, sampler_for
+from ..served_model import load_sampler
+from .batches import read_batches
 from .image_sets import ImageSet, find_image_set
 from .labelling import choose_labels, possible_labels, why_unlabelled
 from .outputs import check_writable
@@ -21,7 +22,7 @@ from .outputs import check_writable
 def run(args: Namespace) -> None:
     check_writable(args.output, args.folder)
     images = find_image_set(args.folder)
-    sampler = sampler_for(len(images.files), args.settings)
+    sampler = load_sampler(args.settings, len(images.files))
     if not args.unlabelled and (possible_labels(images, sampler.model) or _is_labelled_manifest(images)):
         labelled = sample_set(images, sampler)
         data: UnlabelledSet = labelled
@@ -31,9 +32,9 @@ def run(args: Namespace) -> None:
         why = f", as {why_unlabelled(images, sampler.model)}, so it is of use only to `evaluate --ood`"
         summary = "no labels" if args.unlabelled else f"no labels{why}"
     write_collected(args.output, data)
-    left_out = len(images.files) - len(data)
-    note = f" Left out {left_out:,} file(s) that could not be read." if left_out else ""
-    print(f"Wrote {args.output}: logits {list(data.logits.shape)}, {summary}.{note}")
+    print(f"Wrote {args.output}: logits {list(data.logits.shape)}, {summary}.")
+    if left_out := set(map(str, images.files)).difference(data.files or ()):
+        print(f"Left out {len(left_out):,} file(s) that could not be read, such as {min(left_out)!r}.")
 
 
 def sample_set(images: ImageSet, sampler: Sampler) -> ValidationSet:
@@ -57,8 +58,9 @@ def _sample(images: ImageSet, sampler: Sampler) -> tuple[UnlabelledSet, list[int
     done = 0
     for batch in read_batches(images.files, count, model.preprocessing, sampler.threads):
         errors += batch.errors
-        for error in filter(None, batch.errors):
-            tqdm.write(f"left out {error}", sys.stderr)
+        for file, error in zip(batch.files, batch.errors, strict=True):
+            if error:
+                tqdm.write(f"Left out {file}: {error}", sys.stderr)
         if not len(batch.pixels):
             continue
         outputs = sampler(batch.pixels)._asdict()
@@ -72,6 +74,8 @@ def _sample(images: ImageSet, sampler: Sampler) -> tuple[UnlabelledSet, list[int
     if not done:
         raise SetupError(f"none of the images in {images.source} could be read")
     rows = [row for row, error in enumerate(errors) if error is None]
+    if not (finite := arrays["logits"][:done].sum((1, 2)).isfinite()).all():
+        raise SetupError(f"the model gives NaN or infinity for {images.files[rows[int(finite.int().argmin())]]}")
     filled: dict[str, Any] = {name: values[:done] for name, values in arrays.items()}
     data = UnlabelledSet(
         **filled,

@@ -11,7 +11,7 @@ from ...models.hardware import choose_device
 from ...models.loading.card import read_labels
 from ...models.sampling.sampler import Sampler
 from ..errors import SetupError
-from .batches import sampler_for
+from ..served_model import NO_MODEL, load_sampler
 from .collect import sample_set, sample_unlabelled
 from .image_sets import find_image_set
 
@@ -22,8 +22,8 @@ def load_sets(args: Namespace, ood: Mapping[str, Path]) -> tuple[ValidationSet, 
     The model is loaded only if there is a folder to run it on, or if `--model` names one to check a file against.
     """
     folders = {path: find_image_set(path) for path in (args.file, *ood.values()) if path.is_dir()}
-    needs_model = folders or getattr(args, "model", "none") != "none"
-    sampler = sampler_for(sum(len(each.files) for each in folders.values()), args.settings) if needs_model else None
+    needs_model = folders or getattr(args, "model", NO_MODEL) != NO_MODEL
+    sampler = load_sampler(args.settings, sum(len(each.files) for each in folders.values())) if needs_model else None
     if sampler and args.file in folders:
         if args.labels or args.class_names or args.layout:
             raise SetupError("--labels, --class-names and --layout describe a file of logits, not a folder of images")

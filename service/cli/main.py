@@ -1,6 +1,7 @@
 """The command line's grammar. A command's code is imported only when it runs, so `--help` never waits for torch."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 
 from ..settings import PredictSettings, SamplerSettings, Settings
 
-_METHODS = ("ts", "sp-1", "sp-u", "sp-ts", "spline")
+_METHODS = ("auto", "ts", "sp-1", "sp-u", "sp-ts", "spline")
 _ARCHITECTURES = ("small", "resnet152", "seresnet152", "densenet161", "xception", "inception_resnet_v2")
 
 
@@ -35,6 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         import_module(f".{args.command}", __package__).run(args)
     except USER_ERRORS as error:
         return _fail(str(error))
+    except BrokenPipeError:  # The reader has seen enough, as `head` does. Nothing more may be flushed to it.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except OSError as error:
         return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
@@ -67,13 +71,15 @@ def build_parser() -> argparse.ArgumentParser:
 
     fit = command("fit", "fit a calibration to validation logits or to a folder of images")
     _add_validation_set(fit)
-    fit.add_argument("--method", choices=_METHODS, default="sp-ts", help="(default: sp-ts)")
+    _add_settings(fit, PredictSettings, without=("store", "name", "calibration", "ood_percentile"))
+    fit.add_argument("--method", choices=_METHODS, default="auto", help="(default: auto)")
     fit.add_argument("--per-class", action="store_true", help="also fit terms for each class, which can change labels")
     fit.add_argument("--approaches", metavar="1,2,3", help="(default: all that the data allow)")
     fit.add_argument("-o", "--output", type=Path, metavar="FILE.json", help="save the calibration")
 
     evaluate = command("evaluate", "compare every method and approach over seeded splits")
     _add_validation_set(evaluate)
+    _add_settings(evaluate, SamplerSettings)
     evaluate.add_argument(
         "--ood", action="append", default=[], metavar="NAME=PATH", help="foreign images or their logits; may repeat"
     )
@@ -102,12 +108,12 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_settings(parser: argparse.ArgumentParser, kind: type[SamplerSettings]) -> None:
+def _add_settings(parser: argparse.ArgumentParser, kind: type[SamplerSettings], without: Sequence[str] = ()) -> None:
     """Give each setting a flag. pydantic-settings can do this too, but it would also give flags to the secrets."""
     parser.set_defaults(settings=kind)
     group = parser.add_argument_group("settings", "Each is also a variable: --no-dropout is CALIBSERVE_NO_DROPOUT.")
     for name, field in kind.model_fields.items():
-        if field.description is None:
+        if field.description is None or name in without:
             continue
         add = partial(group.add_argument, _flag(name), default=argparse.SUPPRESS)
         if field.annotation is bool:
@@ -147,7 +153,6 @@ def _add_validation_set(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--layout", choices=("NLC", "LNC", "NCL"), help="axis order: N rows, L passes, C classes")
     parser.add_argument("--shift", action="store_true", help="also learn the shift of the paper's section 3.4.2")
     parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
-    _add_settings(parser, SamplerSettings)
 
 
 def _flag(name: str) -> str:

@@ -1,34 +1,61 @@
+"""`calibserve predict`: answer image files as a server would, a batch at a time, so that memory stays flat."""
+
 import sys
 from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
-from tabulate import tabulate
-
-from ...models.images.folders import find_images
+from ...models.images.folders import is_image, walk_images
 from ..errors import SetupError
-from ..inference.answer import to_json
+from ..inference.options import Options, ResolvedOptions
 from ..inference.predictor import Predictor
+from ..served_model import leave_cores_to_the_model
+from .batches import read_batches
+from .outputs import check_writable
+from .results import Result, print_json, print_table, write_csv
 
 
 def run(args: Namespace) -> None:
-    settings = args.settings
-    files = [file for path in args.images for file in (find_images(path) if path.is_dir() else [path])]
-    if missing := [file for file in files if not file.exists()]:
-        raise SetupError(f"there is no file {missing[0]}")
-    if not files:
+    check_writable(args.csv, *args.images)
+    if args.csv and args.csv.exists() and is_image(args.csv):
+        raise SetupError(f"{args.csv} is an image, and would be overwritten; --csv takes the name of the file to write")
+    if not any(path.exists() for path in args.images):
+        raise SetupError(f"there is no file {args.images[0]}")
+    name_lengths = Counter(len(str(file)) for file in _files(args.images))  # The paths themselves are not kept.
+    if not (count := name_lengths.total()):
         raise SetupError(f"there are no images in {args.images[0]}")
-    predictor = Predictor.from_settings(settings, len(files))
-    answer = predictor.predict(files, approach=args.approach, top_k=args.top_k)
+
+    leave_cores_to_the_model()
+    predictor = Predictor.from_settings(args.settings, count)
+    options = predictor.resolve(Options(approach=args.approach, top_k=args.top_k))
     print(predictor.source, file=sys.stderr)
+    failures = 0
+
+    def results() -> Iterator[Result]:
+        nonlocal failures
+        for result in _answer(predictor, options, _files(args.images), count):
+            failures += result.answer is None
+            yield result
+
     if args.json:
-        sys.stdout.buffer.write(to_json(answer) + b"\n")
-        return
-    rows = [
-        {
-            "image": str(file) if str(file).isprintable() else ascii(str(file)),
-            "entropy": f"{each.entropy:.2f}",
-            "percentile": f"{each.ood.entropy_percentile:.0%}{' OOD' * each.ood.flagged}" if each.ood else "no fit",
-            "classes": ", ".join(f"{top.label} {top.probability:.1%}" for top in each.top),
-        }
-        for file, each in zip(files, answer.predictions, strict=True)
-    ]
-    print(tabulate(rows, "keys", disable_numparse=True))
+        print_json(results(), predictor.wrap([], options))
+    elif args.csv:
+        write_csv(results(), args.csv)
+    else:
+        print_table(results(), name_width=max(name_lengths))
+    if failures:
+        raise SetupError(f"{failures:,} of {count:,} files could not be read; their rows say why")
+
+
+def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        yield from walk_images(path) if path.is_dir() else [path]
+
+
+def _answer(predictor: Predictor, options: ResolvedOptions, files: Iterator[Path], count: int) -> Iterator[Result]:
+    model = predictor.require_model()
+    for batch in read_batches(files, count, model.preprocessing, model.sampler.threads):
+        answers = iter(predictor.answer_pixels(batch.pixels, options) if len(batch.pixels) else ())
+        for file, error in zip(batch.files, batch.errors, strict=True):
+            yield Result(file, None if error else next(answers), error)

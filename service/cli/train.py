@@ -1,3 +1,5 @@
+"""`calibserve train`: train a dropout network, and write a model folder."""
+
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any

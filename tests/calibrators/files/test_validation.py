@@ -91,6 +91,55 @@ def test_tables_as_people_save_them(read, kind):
         assert_holds(read(TABLES[kind]), POINT)
 
 
+GRADES = ("grade1", "grade2", "grade3", "grade4", "normal")
+
+
+@pytest.mark.parametrize("label", [lambda i: GRADES[LABELS[i]], lambda i: LABELS[i]])
+def test_a_class_outside_a_numbered_series_is_kept(read, label):
+    assert_holds(read(csv((*GRADES, "label"), lambda i: [*POINT[i], label(i)])), POINT)
+
+
+@pytest.mark.parametrize("label", [lambda i: NAMES[i], lambda i: LABELS[i]])
+def test_a_column_that_may_not_be_a_class_is_never_guessed_at(read, label):
+    table = csv((*CLASSES, "loss", "label"), lambda i: [*POINT[i], i / 7, label(i)])
+    with pytest.raises(DataError, match="'loss' may or may not be a class"):
+        read(table)
+    assert_holds(read(table, class_names=CLASSES), POINT)
+
+
+def test_headings_with_a_prefix_name_their_classes(read):
+    table = csv((*(f"logit_{name}" for name in CLASSES[::-1]), "loss", "y"), lambda i: [*POINT[i, ::-1], 0.5, NAMES[i]])
+    assert_holds(read(table, class_names=CLASSES), POINT)
+    assert read(table).class_names == CLASSES[::-1]
+
+
+def test_pandas_own_headings_are_positions_even_if_classes_are_named_by_numbers(read):
+    assert_holds(read(csv(), class_names=list("43210")), POINT)
+
+
+def test_percentages_are_probabilities(read):
+    shares = torch.tensor(POINT / 4).softmax(1).numpy()
+    for content in (
+        npz(logits=100 * shares, labels=LABELS),
+        csv(row=lambda i: [*(100 * shares[i]).round(2), LABELS[i]]),
+        csv(row=lambda i: [*(f"{share:.2%}" for share in shares[i]), LABELS[i]]),
+    ):
+        data = read(content)
+        assert data.normalised
+        assert np.allclose(data.logits[:, 0].exp(), shares, atol=1e-4)
+    with pytest.raises(DataError, match="percentages.*exact zero"):
+        read(npz(logits=(100 * torch.tensor(POINT).softmax(1)).round(), labels=LABELS))
+
+
+def test_lists_of_tensors_straight_from_a_network(tmp_path):
+    passes = list((torch.tensor(LOGITS, requires_grad=True) * 1).unbind(1))
+    torch.save({"logits": passes, "labels": list(torch.tensor(LABELS))}, tmp_path / "v.pt")
+    assert_holds(read_validation(tmp_path / "v.pt"), LOGITS)
+    torch.save({"logits": passes[0].split(32), "labels": torch.tensor(LABELS)}, tmp_path / "v.pt")
+    with pytest.raises(DataError, match="torch.cat"):
+        read_validation(tmp_path / "v.pt")
+
+
 @pytest.mark.parametrize(
     "labels",
     [

@@ -3,11 +3,12 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 from torchvision import transforms
 
 from calibserve.models.errors import ImageError, OversizedImageError, UnsupportedImageError
 from calibserve.models.images.decoding import FORMATS, open_image
+from calibserve.models.images.pixels import to_pixels
 from calibserve.models.images.preprocessing import Preprocessing
 from support.data import encoded, picture
 
@@ -58,6 +59,76 @@ def test_modes_convert(mode, kind):
 def test_sixteen_bit_grey_is_scaled(dtype, kind):
     grey = np.asarray(picture().convert("L"))
     assert np.array_equal(pixels(encoded(Image.fromarray((grey.astype(int) * 257).astype(dtype)), kind))[..., 1], grey)
+
+
+def tiff(levels, bits, photometric, order):
+    """One row of grey levels, uncompressed."""
+    row = np.array(levels, f"{order}u2").tobytes() if bits == 16 else bytes.fromhex("".join(f"{x:03x}" for x in levels))
+    tags = {256: len(levels), 257: 1, 258: bits, 259: 1, 262: photometric, 273: 8, 278: 1, 279: len(row)}
+    entries = b"".join(struct.pack(f"{order}HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
+    head = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(row))
+    return head + row + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize("stored", [((65535, 0), 16, 0, "<"), ((65535, 0), 16, 0, ">"), ((0, 4095), 12, 1, "<")])
+def test_a_deep_tiff_says_which_level_is_white(stored):
+    grey = Preprocessing((1, 2), (0,), (1,), (1, 2))
+    assert pixels(tiff(*stored), grey).ravel().tolist() == [0, 255]
+
+
+def exif_with(tag, kind, value):
+    """A quarter turn, and a tag whose value has a type that the standard does not give it."""
+    entries = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", tag, kind, 2, value)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, 3) + entries + struct.pack("<HHII", 0x0128, 3, 1, 2) + bytes(4)
+
+
+def with_chunk(data, before, kind, body, checksum=None):
+    at = data.index(before) - 4
+    checksum = checksum or struct.pack(">I", zlib.crc32(kind + body))
+    return data[:at] + struct.pack(">I", len(body)) + kind + body + checksum + data[at:]
+
+
+UPRIGHT = picture(size=(96, 48))
+TURNED = UPRIGHT.transpose(Image.Transpose.ROTATE_90)
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+BAD_METADATA = {
+    "junk EXIF in a PNG": encoded(UPRIGHT, exif=b"not EXIF at all"),
+    "junk EXIF in a WebP": encoded(UPRIGHT, "WEBP", quality=95, exif=b"not EXIF at all"),
+    "text for a resolution": encoded(TURNED, "JPEG", quality=95, exif=exif_with(0x011A, 2, b"7\0")),
+    "numbers for a name": encoded(TURNED, "JPEG", quality=95, exif=exif_with(0x013E, 2, b"a\0")),
+    "a short JFIF segment": b"\xff\xd8\xff\xe0\0\6JFIF" + encoded(UPRIGHT, "JPEG", quality=95)[2:],
+    "an RGB profile on CMYK": encoded(UPRIGHT.convert("CMYK"), "JPEG", quality=95, icc_profile=SRGB),
+    "a junk profile on CMYK": encoded(UPRIGHT.convert("CMYK"), "TIFF", icc_profile=b"junk"),
+    "a wrong checksum": with_chunk(encoded(UPRIGHT), b"IDAT", b"tEXt", b"a\0b", b"oops"),
+    "a huge comment first": with_chunk(encoded(UPRIGHT), b"IDAT", b"zTXt", b"a\0\0" + zlib.compress(bytes(2**21))),
+    "a huge comment last": with_chunk(encoded(UPRIGHT), b"IEND", b"zTXt", b"a\0\0" + zlib.compress(bytes(2**21))),
+}
+
+
+@pytest.mark.parametrize("kind", BAD_METADATA)
+def test_an_image_whose_pixels_decode_is_read_whatever_its_metadata(kind):
+    assert abs(pixels(BAD_METADATA[kind]) - pixels(encoded(UPRIGHT))).mean() < 4
+
+
+def test_heic_is_refused_by_its_name():
+    with pytest.raises(UnsupportedImageError, match="HEIC"):
+        pixels(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(100))
+
+
+def test_every_form_of_an_image_gives_the_same_pixels_and_is_left_as_it_was(tmp_path):
+    data = encoded(picture(size=(400, 300)), "JPEG", exif=exif_with(0x013E, 2, b"a\0"))
+    (tmp_path / "a.jpg").write_bytes(data)
+    with Image.open(tmp_path / "a.jpg") as opened:
+        for form in (data, tmp_path / "a.jpg", str(tmp_path / "a.jpg"), opened):
+            assert np.array_equal(to_pixels(form, RGB), pixels(data))
+        opened.load()
+        assert abs(to_pixels(opened, RGB) - pixels(data)).max() <= 3
+        assert opened.size == (400, 300)
+    for image in (UPRIGHT, UPRIGHT.convert("L"), UPRIGHT.convert("RGBA"), picture()):
+        assert np.array_equal(to_pixels(np.asarray(image), RGB), pixels(encoded(image)))
+    for wrong in (np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), None, tmp_path / "gone.png"):
+        with pytest.raises(ImageError):
+            to_pixels(wrong, RGB)
 
 
 def test_a_gif_gives_its_first_frame():
