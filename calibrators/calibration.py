@@ -16,7 +16,6 @@ from torch import Tensor
 
 from .approaches import Approach
 from .backend import to_numpy
-from .chunks import in_chunks
 from .corrections import Correction
 from .errors import DataError, describe_problems
 from .files.atomic import atomic_write
@@ -31,7 +30,7 @@ from .prediction import Prediction as Prediction
 from .profile import Profile
 from .quality import Figures
 from .recalibration import Recalibration
-from .scores import average, probabilities_and_scores
+from .serving import serve
 from .validation_set import ValidationSet
 
 # This many of the validation rows' scores are kept, evenly spaced by rank, so a percentile is exact to 0.001.
@@ -132,27 +131,26 @@ class Calibration(BaseModel):
     ) -> Prediction[NDArray[Any]]:
         """Like `predict`, with no checks: for NumPy logits [N, L, C] that are known to suit this calibration."""
         approach = self.choose(policy.approach)
-        recalibration, guarantees = self.recalibration(approach), self.guarantees
         rule = self.accept_rule(approach, policy, has_features=features is not None)
-
-        def answer(rows: slice) -> tuple[NDArray[Any], ...]:
-            raw = average(logits[rows])
-            scored = *probabilities_and_scores(recalibration(logits[rows], raw)), probabilities_and_scores(raw)[1]
-            if guarantees is None:
-                return scored
-            by_scorer = guarantees.scorer(logits[rows], raw).log_probabilities
-            return *scored, *guarantees.decide(by_scorer, scored[0], rule, policy.coverage)
-
-        probabilities, entropy, variation_ratio, mutual_information, raw_entropy, *decisions = in_chunks(answer, logits)
-        scores = entropy, variation_ratio, mutual_information
+        served = serve(logits, self.recalibration(approach), self.guarantees, rule, policy.coverage)
+        scores = served.entropy, served.variation_ratio, served.mutual_information
         if approach not in self.references:
-            return Prediction(probabilities, *scores)
+            return Prediction(served.probabilities, *scores)
         tables = self._reference_tables[approach]
         ranks = [table.searchsorted(score) / len(table) for table, score in zip(tables, scores, strict=True)]
-        novelty = self.novelty.percentile(logits, features, raw_entropy) if self.novelty else None
+        novelty = self.novelty.percentile(logits, features, served.raw_entropy) if self.novelty else None
         flagged = (ranks[0] if novelty is None else novelty) > policy.ood_percentile
-        accepted, sets = (decisions[0] & ~flagged, decisions[1]) if decisions else (None, None)
-        return Prediction(probabilities, *scores, ranks[0], ranks[1], ranks[2], novelty, flagged, accepted, sets)
+        return Prediction(
+            served.probabilities,
+            *scores,
+            entropy_percentile=ranks[0],
+            variation_ratio_percentile=ranks[1],
+            mutual_information_percentile=ranks[2],
+            novelty_percentile=novelty,
+            flagged=flagged,
+            accepted=None if served.sure is None else served.sure & ~flagged,
+            prediction_set=served.prediction_set,
+        )
 
     def recalibration(self, approach: Approach) -> Recalibration:
         return Recalibration(approach, self.maps[approach], self.corrections.get(approach, ()), self.method == "auto")

@@ -26,7 +26,9 @@ def in_chunks(work: Callable[[slice], Sequence[A]], array: A) -> Sequence[A]:
     if size >= len(array):
         return first
     xp = namespace(array)
-    joined: list[Any] = [xp.empty((len(array), *each.shape[1:]), dtype=each.dtype, device=each.device) for each in first]
+    joined: list[Any] = [
+        xp.empty((len(array), *each.shape[1:]), dtype=each.dtype, device=each.device) for each in first
+    ]
 
     @torch.inference_mode()  # If the caller is in inference mode, other threads can write to `joined` only in it too.
     def fill(start: int) -> None:

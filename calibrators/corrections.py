@@ -72,7 +72,9 @@ class ClassTerms:
 
     def __call__(self, logs: A) -> A:
         x = logs.clip(min=LOG_PROBABILITY_FLOOR)
-        corrected: A = logs + x * like(x, self.scale) + like(x, self.bias)
+        corrected: A = x * like(x, self.scale)
+        corrected += logs
+        corrected += like(x, self.bias)
         if self.mixing is not None:
             corrected += x @ like(x, self.mixing)
         return log_softmax(corrected)

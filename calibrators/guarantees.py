@@ -23,6 +23,10 @@ Flags: TypeAlias = NDArray[np.bool_]
 # The mean size of a set is measured at these coverages, and interpolated between them.
 MEASURED_COVERAGES = (0.1, 0.3, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999)
 
+# Thresholds lie this far beyond the scores that they come from. So rows that tie in a fit fall on the same side when
+# they are served, although another device or float type rounds their scores differently.
+ROUNDING = 1e-3
+
 _CACHED_THRESHOLDS = 256
 
 
@@ -37,8 +41,6 @@ class AcceptRule(NamedTuple):
 
 
 class Guarantees(BaseModel):
-    """Scores are rounded to float32, so that rows which tie in a fit also tie when served on another device."""
-
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     scorer: Recalibration
@@ -138,7 +140,7 @@ def prediction_sets(scored: Floats, served: Floats, threshold: float) -> Flags:
 
     So a set is always the top few classes of the answer, and is never empty. Adding classes cannot lower coverage.
     """
-    least = np.where(rounded(scored) >= threshold, served, served.max(-1, keepdims=True)).min(-1, keepdims=True)
+    least = np.where(scored >= threshold - ROUNDING, served, served.max(-1, keepdims=True)).min(-1, keepdims=True)
     return np.asarray(served >= least)
 
 

@@ -35,16 +35,20 @@ class Recalibration:
 
     def __call__(self, logits: A, raw: Averaged[A] | None = None) -> Averaged[A]:
         """Recalibrate one chunk of logits [N, L, C]. A caller that has `raw`, their plain average, saves that work."""
+        logs, mutual_information = self.apply_map(logits, raw)
+        return Averaged(self.correct(logs), mutual_information)
+
+    def apply_map(self, logits: A, raw: Averaged[A] | None = None) -> Averaged[A]:
         if self.approach is Approach.EQUIVALENT_LOGIT:
             # This approach has no recalibrated passes, so its mutual information is that of the raw ones.
-            logs, mutual_information = raw or average(logits)
+            logs, mutual_information = raw or average(in_float64(logits))
             logs = log_softmax(self.map(operand_of(logs, self.approach).x))
         else:
             operand = operand_of(in_float64(logits), self.approach)
             logs, mutual_information = average(operand.recalibrated(self.map(operand.x)))
             if self.keeps_class:
-                _put_first(logs, (raw or average(logits)).log_probabilities.argmax(-1))
-        return Averaged(self.correct(logs), mutual_information)
+                _put_first(logs, (raw or average(in_float64(logits))).log_probabilities.argmax(-1))
+        return Averaged(logs, mutual_information)
 
     def correct(self, logs: A) -> A:
         for correction in self.corrections:

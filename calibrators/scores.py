@@ -10,9 +10,6 @@ from .backend import A, in_float64, log_softmax, log_sum_exp, namespace, row_max
 
 SCORES = ("entropy", "variation_ratio", "mutual_information")
 
-# A smaller float64 probability is close to underflow, so its logarithm has to be found the slow, exact way.
-_SMALLEST_SAFE = 1e-300
-
 
 class Averaged(NamedTuple, Generic[A]):
     """The mean softmax of each row's passes, in float64."""
@@ -31,20 +28,25 @@ class Scored(NamedTuple):
 
 
 def average(logits: A) -> Averaged[A]:
-    """Average the softmaxes of logits [N, L, C], with one exponential for each logit and no logarithm."""
+    """Average the softmaxes of logits [N, L, C], with one exponential for each logit and no logarithm.
+
+    The exponentials have the float type of the logits.
+    """
     xp, passes = namespace(logits), logits.shape[1]
     if passes == 1:
         logs = log_softmax(in_float64(logits[:, 0]))
         return Averaged(logs, xp.zeros_like(logs[:, 0]))
-    shifted = in_float64(logits) - in_float64(row_max(logits))
+    shifted = logits - row_max(logits)
     weights = xp.exp(shifted)
     totals = weights.sum(-1)
     entropies = xp.log(totals) - xp.linalg.vecdot(weights, shifted) / totals
-    mean = ((1 / passes / totals)[:, None] @ weights)[:, 0]
-    if mean.min() > _SMALLEST_SAFE:
+    # A matrix product would wake the threads of NumPy's BLAS, which compete with those that share out the chunks.
+    mean = in_float64(xp.einsum("nl,nlc->nc", 1 / passes / totals, weights))
+    # Close to underflow a probability loses its precision, and its logarithm has to be found the slow, exact way.
+    if mean.min() > 1e8 * xp.finfo(logits.dtype).tiny:
         logs = xp.log(mean)
     else:
-        logs = log_sum_exp(log_softmax(shifted), axis=1)[:, 0] - math.log(passes)
+        logs = in_float64(log_sum_exp(log_softmax(shifted), axis=1)[:, 0]) - math.log(passes)
     disagreement = -xp.linalg.vecdot(mean, logs) - entropies.sum(1) / passes
     return Averaged(logs, disagreement.clip(min=0))
 

@@ -12,12 +12,13 @@ from ..backend import to_numpy
 from ..certification import set_threshold
 from ..chunks import in_chunks
 from ..errors import DataError
-from ..guarantees import MEASURED_COVERAGES, Flags, Floats, Guarantees, doubt, prediction_sets, rounded
+from ..guarantees import MEASURED_COVERAGES, ROUNDING, Flags, Floats, Guarantees, doubt, prediction_sets, rounded
 from ..maps import IDENTITY
 from ..novelty import NoveltyFit
 from ..recalibration import Recalibration
 from ..scores import take
 from .recalibrations import RecalibrationFitter
+from .selection import choose_recipe
 
 # The scorer has few parameters and only has to rank rows, so most rows are better spent on certifying.
 _SCORER_SHARE = 0.25
@@ -51,7 +52,7 @@ class Certifier:
 
         # The last candidate accepts everything.
         shares = np.linspace(0, 1, min(count, _MAX_THRESHOLDS) + 1)[1:-1]
-        quantiles = np.quantile(_doubts(score(own)), shares, method="inverted_cdf")
+        quantiles = np.quantile(_doubts(score(own)), shares, method="inverted_cdf") + ROUNDING
         self._thresholds = np.append(quantiles, np.finfo(np.float32).max).astype(np.float32)
         self._scored, self._labels = score(self._rows), to_numpy(fitter.labels[self._rows])
         self._of_truth = np.sort(rounded(self._scored[np.arange(len(self._labels)), self._labels]))
@@ -84,7 +85,9 @@ class Certifier:
 def _fit_scorer(logits: Tensor, labels: Tensor, per_class: bool) -> Recalibration:
     try:
         fitter = RecalibrationFitter(logits, labels, is_part=True)
-        return fitter.fit("auto", Approach.EQUIVALENT_LOGIT, per_class=per_class)
+        # A temperature for each image would hardly change how the rows rank by confidence.
+        recipe = choose_recipe(logits, labels, per_class, try_temperature=False)
+        return fitter.follow(recipe, Approach.EQUIVALENT_LOGIT, is_auto=True)
     except DataError:
         # There are too few rows or mistakes to fit. The guarantees hold for any scorer, so the raw average will do.
         return Recalibration(Approach.EQUIVALENT_LOGIT, IDENTITY)

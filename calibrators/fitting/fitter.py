@@ -32,6 +32,8 @@ SOFTPLUS_METHODS: tuple[MapMethod, ...] = ("sp-1", "sp-u", "sp-ts")
 _TOLERANCE, _ROUGH_TOLERANCE = 1e-6, 1e-4
 # Starts, knots and bounds come from about this many rows, spread over the data.
 _SAMPLE_ROWS = 2048
+# A rough fit reads at least this many rows, and about this many mistakes. A map has at most 8 parameters.
+_ROUGH_ROWS, _ROUGH_MISTAKES = 2500, 200
 # Two approaches pose much the same problem if their temperatures are within this factor of each other.
 _ALIKE = 1.5
 _CASES_OF_SP_U: tuple[MapMethod, ...] = ("sp-ts", "sp-1")
@@ -56,9 +58,13 @@ class Fitter:
         return self._objective(Approach.EQUIVALENT_LOGIT).operand.x
 
     def rough(self) -> Self:
-        """A fitter for the same rows that stops sooner, and does not compare `sp-u` with its special cases."""
+        """A fitter for the same rows that gives up about 0.001 nats to be several times quicker.
+
+        It stops sooner, tries fewer starts, and under approaches 1 and 2 reads only some of the rows of a large set.
+        """
         rough = copy.copy(self)
         rough._tolerance, rough._is_rough, rough._fits = _ROUGH_TOLERANCE, True, {}
+        rough._objectives = {Approach.EQUIVALENT_LOGIT: self._objective(Approach.EQUIVALENT_LOGIT)}
         return rough
 
     def fit(self, method: Method, approach: Approach, shift: bool = False) -> Map:
@@ -140,7 +146,8 @@ class Fitter:
             # The knee is placed so that the slope at a typical true class's logit is about T.
             odds = math.log(min(t, 0.95) / (1 - min(t, 0.95)))
             return [Softplus(0.2 * t, of_truth.median().item() + odds / (0.2 * t), 1.0)]
-        return [self._softplus(special, approach) for special in _CASES_OF_SP_U]
+        specials = _CASES_OF_SP_U[:1] if self._is_rough else _CASES_OF_SP_U
+        return [self._softplus(special, approach) for special in specials]
 
     def _softplus_search(self, method: Method, approach: Approach, start: Softplus) -> Search:
         t = self._t(approach)
@@ -148,7 +155,8 @@ class Fitter:
         return softplus_search(t, self._sample(approach)[1].median().item(), c, start)
 
     def _solve(self, search: Search, approach: Approach) -> tuple[Map, float]:
-        objective, rows = self._objective(approach), len(self._labels)
+        objective = self._objective(approach)
+        rows = len(objective.labels)
 
         def evaluate(point: Vector) -> Quadratic:
             value, gradients = objective(search.build(point))
@@ -174,11 +182,17 @@ class Fitter:
 
     def _objective(self, approach: Approach) -> Objective:
         if approach not in self._objectives:
-            self._objectives[approach] = Objective(self._logits, self._labels, approach)
+            rows = slice(None, None, self._rough_stride() if self._is_rough else 1)
+            self._objectives[approach] = Objective(self._logits[rows], self._labels[rows], approach)
         return self._objectives[approach]
+
+    def _rough_stride(self) -> int:
+        mistakes = int((self.equivalent_logits[:, 0].argmax(1) != self._labels).sum())
+        return max(1, min(len(self._labels) // _ROUGH_ROWS, mistakes // _ROUGH_MISTAKES))
 
     def _sample(self, approach: Approach) -> tuple[Tensor, Tensor]:
         """Some rows of the logits that the map acts on, and the logit of each of those rows' true class."""
-        stride = max(1, len(self._labels) // _SAMPLE_ROWS)
-        x = self._objective(approach).operand.x[::stride, 0]
-        return x, x.gather(1, self._labels[::stride, None]).squeeze(1)
+        objective = self._objective(approach)
+        stride = max(1, len(objective.labels) // _SAMPLE_ROWS)
+        x = objective.operand.x[::stride, 0]
+        return x, x.gather(1, objective.labels[::stride, None]).squeeze(1)

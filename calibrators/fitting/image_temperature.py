@@ -17,7 +17,7 @@ TOP_CLASS_WEIGHT = 15.0
 _STIFFNESS = 1500.0
 # The pieces hold equally many rows. They stop short of the last few at each end, where too little is known.
 _KNOT_QUANTILES = np.linspace(0.005, 0.995, 13)
-_TOLERANCE = 1e-4
+_TOLERANCE = 3e-4
 
 
 def fit_image_temperature(logs: Tensor, labels: Tensor) -> ImageTemperature:
@@ -25,15 +25,17 @@ def fit_image_temperature(logs: Tensor, labels: Tensor) -> ImageTemperature:
     knots = np.quantile(odds, _KNOT_QUANTILES).astype(np.float32)
     clipped = pieces(odds, knots)
     mean, spread = clipped.mean(0), clipped.std(0) + 1e-3
-    design = np.column_stack([(clipped - mean) / spread, np.ones(len(odds))])
-    loss, prior = _Loss(logs, labels), _STIFFNESS / len(odds) * np.eye(design.shape[1])
+    # The products are torch's, because NumPy's would wake a second pool of threads to compete with torch's own.
+    design = torch.from_numpy(np.column_stack([(clipped - mean) / spread, np.ones(len(odds))]))
+    loss, prior = _Loss(logs, labels), _STIFFNESS / len(odds)
 
     def evaluate(point: Vector) -> Quadratic:
-        value, slope, curvature = loss((design @ point).clip(-MAX_LOG_FACTOR, MAX_LOG_FACTOR))
+        log_factor = (design @ torch.from_numpy(point)).clamp(-MAX_LOG_FACTOR, MAX_LOG_FACTOR)
+        value, slope, curvature = (torch.from_numpy(each / len(odds)) for each in loss(log_factor.numpy()))
         return Quadratic(
-            value.mean() + point @ prior @ point / 2,
-            slope @ design / len(design) + prior @ point,
-            design.T * curvature @ design / len(design) + prior,
+            value.sum().item() + prior * float(point @ point) / 2,
+            (slope @ design).numpy() + prior * point,
+            (design.T * curvature @ design).numpy() + prior * np.eye(len(point)),
         )
 
     reach = np.full(design.shape[1], MAX_LOG_FACTOR)

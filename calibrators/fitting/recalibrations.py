@@ -31,7 +31,7 @@ class RecalibrationFitter:
     @cached_property
     def raw(self) -> Averaged[Tensor]:
         """The average of the passes, with no calibration."""
-        return Averaged(*in_chunks(lambda rows: average(self.logits[rows]), self.logits))
+        return Averaged(*in_chunks(lambda rows: average(self.logits[rows].double()), self.logits))
 
     def recipe(self, method: Method, shift: bool = False, per_class: bool = False) -> Recipe:
         if method != "auto":
@@ -41,10 +41,12 @@ class RecalibrationFitter:
         return self._chosen[per_class]
 
     def fit(self, method: Method, approach: Approach, shift: bool = False, per_class: bool = False) -> Recalibration:
-        recipe = self.recipe(method, shift, per_class)
-        # A named method is fitted to its optimum. `auto` saves that time, as the last 1e-4 nats are lost in the noise.
-        maps = self._rough_maps if method == "auto" else self.maps
-        fitted = Recalibration(approach, maps.fit(recipe.method, approach, shift), keeps_class=method == "auto")
+        return self.follow(self.recipe(method, shift, per_class), approach, is_auto=method == "auto")
+
+    def follow(self, recipe: Recipe, approach: Approach, is_auto: bool) -> Recalibration:
+        """A named method's map is fitted to its optimum. `auto` saves that time, and keeps the predicted class."""
+        maps = self._rough_maps if is_auto else self.maps
+        fitted = Recalibration(approach, maps.fit(recipe.method, approach, recipe.shift), keeps_class=is_auto)
         for wanted, fit in ((recipe.per_class, fit_class_terms), (recipe.image_temperature, fit_image_temperature)):
             if wanted:
                 correction: Correction = fit(self.output(fitted).log_probabilities, self.labels)
@@ -62,7 +64,7 @@ class RecalibrationFitter:
         bare = replace(recalibration, corrections=())
         if self._latest is None or self._latest[0] != bare:
             raw = self.raw
-            parts = in_chunks(lambda rows: bare(self.logits[rows], take(raw, rows)), self.logits)
+            parts = in_chunks(lambda rows: bare.apply_map(self.logits[rows], take(raw, rows)), self.logits)
             self._latest = bare, Averaged(*parts)
         logs, mutual_information = self._latest[1]
         return Averaged(in_chunks(lambda rows: [recalibration.correct(logs[rows])], logs)[0], mutual_information)

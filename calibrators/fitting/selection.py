@@ -42,7 +42,7 @@ class Recipe:
     image_temperature: bool = False
 
 
-def choose_recipe(logits: Tensor, labels: Tensor, per_class: bool) -> Recipe:
+def choose_recipe(logits: Tensor, labels: Tensor, per_class: bool, try_temperature: bool = True) -> Recipe:
     """Choose for the equivalent logits [N, 1, C]. With too few rows or mistakes to compare on, the choice is `ts`."""
     order = np.random.default_rng(0).permutation(len(labels))[: max(_ENOUGH_ROWS, _MAX_LOGITS // logits.shape[2])]
     rows = torch.from_numpy(order).to(labels.device)
@@ -51,6 +51,8 @@ def choose_recipe(logits: Tensor, labels: Tensor, per_class: bool) -> Recipe:
         method, logs = _choose_map(logits, labels)
     except DataError:
         return Recipe("ts", per_class=per_class)
+    if not try_temperature:
+        return Recipe(method, per_class=per_class)
     if per_class:
         logs = _cross_corrected(fit_class_terms, logs, labels, _MAP_FOLDS)
     tempered = _cross_corrected(fit_image_temperature, logs, labels, _TEMPERATURE_FOLDS)

@@ -106,7 +106,7 @@ def _notes(calibration: Calibration, policy: Policy) -> list[str]:
             notes.append(
                 f"These rows cannot certify an error of {_percent(policy.max_error)}, so every decision is review. It "
                 f"would take about {row['rows_needed']:,} rows, provided that the model's surest answers are that "
-                f"reliable. Refit on more rows, or allow a larger max_error."
+                f"reliable. Refit on more rows, or allow a larger error."
             )
         if (
             calibration.novelty
@@ -115,12 +115,12 @@ def _notes(calibration: Calibration, policy: Policy) -> list[str]:
         ):
             notes.append(
                 "These rows had no features, so the novelty detector of the previous version is kept, and the error "
-                "bound allows for the worst that its flags could do. A file from `calibserve collect` accepts more."
+                "bound allows for the worst that its flags could do. A file from calibserve collect accepts more."
             )
     if calibration.per_class_gain:
         notes.append(
             f"Per-class terms would lower the held-out NLL by {calibration.per_class_gain:.3f}. To add them, refit "
-            f"with per_class=true or --per-class. They can change the predicted class, and they learn the class mix of "
+            f"with per-class terms on (per_class=true, or --per-class). They can change the predicted class, and they learn the class mix of "
             f"these rows, so use them only if your traffic has the same mix."
         )
     if calibration.normalised:
