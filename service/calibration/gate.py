@@ -7,7 +7,7 @@ from ...calibrators.fitting.holdout import Trial
 from .resemblance import RecentTraffic, find_mismatch
 from .versions import Version
 
-# Below this, a fit's sampling error often leaves a network worse calibrated than it was; docs/gate.md has the figures.
+# With fewer rows, sampling error can leave a fit with an ECE above 5%. docs/gate.md has the measurements.
 MIN_DISTINCT_ROWS = 200
 
 _OVERRIDE = "To use it anyway, activate it with POST /admin/calibrations/VERSION/activate, or send activate=always"
