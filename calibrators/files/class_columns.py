@@ -43,6 +43,9 @@ def class_columns(
     if needed and len(columns) > needed:
         why = f"the model has {needed} classes" if classes else f"the labels reach only class {needed - 1}"
         raise _doubt(columns[needed:], f"there are {len(columns)} columns of numbers, and {why}")
+    places = find_classes([column.name for column in columns], names)
+    if None in places and any(place not in (None, index) for index, place in enumerate(places)):
+        raise _doubt([columns[places.index(None)]], "other headings are names of classes, and this one is not")
     return columns, names
 
 

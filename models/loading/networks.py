@@ -57,7 +57,8 @@ class Factory:
 
                 network = timm.create_model(name.removeprefix(TIMM_PREFIX), **self.arguments)
         except (Exception, SystemExit) as error:  # The user's code may raise anything, or parse the command line.
-            raise ModelError(f"cannot build {self.architecture}: {type(error).__name__}: {error}") from error
+            hint = "; every key below [arguments] in the card goes to it" * ("keyword argument" in str(error))
+            raise ModelError(f"cannot build {self.architecture}: {type(error).__name__}: {error}{hint}") from error
         if not isinstance(network, nn.Module):
             raise ModelError(f"{self.architecture} returned a {type(network).__name__}, not a torch.nn.Module")
         return network

@@ -215,6 +215,7 @@ REFUSED = {
     "line 62 has 2 values": csv() + "total,5\n",
     "line 2, '0': 'oops' is not a number": csv().replace(str(POINT[0, 0]), "oops"),
     "'pred' holds whole numbers": csv((*"abcde", "pred", "label"), lambda i: [*POINT[i], 1, LABELS[i]]),
+    "'gun' may or may not": csv(("gun", *CLASSES[:4], "label")),
     "could be the labels": csv(None, lambda i: [*POINT[i], i % 2, LABELS[i]]),
 }
 

@@ -56,6 +56,7 @@ def test_text_files_as_windows_saves_them(folder):
         ("net.py", "nn.Flatten(), ", "nn.Flatten(), nn.Identity(), ", "missing: 9.weight, 9.bias; 2 unexpected: 8."),
         ("model.toml", "input_size = 16", "input_size = 16\nresize = 8", "at least input_size"),
         ("model.toml", "input_size = 16", "input_size = 16\noutput = 2", "outputs are"),
+        ("model.toml", "25]\n", "25]\n[arguments]\noutput = 1", r"below \[arguments\]"),
         ("net.py", "from torch", "raise SystemExit(2)\nfrom torch", "SystemExit"),
         ("labels.txt", "cat", "Classes\ncat", "6 labels and the network has 5"),
     ],

@@ -57,7 +57,7 @@ def test_csv_has_a_row_for_each_file_and_names_stay_text(predict, cli):
 
     _, table, source = predict("a.png", "--calibration", "c.json")
     assert all(part in table for part in (expected["decision"], "{" + expected["label"]))
-    assert "c.json" in source
+    assert "version 1 (ts)" in source
     assert not Path("calibserve.db").exists()
 
 
