@@ -8,9 +8,8 @@ Stored detectors are fitted to these features, so the choice of layers is part o
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import dropwhile, takewhile
 from typing import Any, NamedTuple
 
 import torch
@@ -78,7 +77,7 @@ class FeatureTaps(nn.Module):
     """A classifier that also returns features. Make it after `prepare_for_sampling`.
 
     The early features describe up to four layers near the input, and the last features are what the final layer
-    receives. Where no layers can be seen, as in a scripted network, the image and the logits take their places.
+    receives. Where no such layers can be seen, as in a scripted network, the image and the logits take their places.
     """
 
     def __init__(self, classifier: Classifier) -> None:
@@ -86,7 +85,9 @@ class FeatureTaps(nn.Module):
         self.classifier = classifier
         again = set(_list_taps(classifier, 3))  # An axis can equal one batch size by chance, but not two.
         taps = [tap for tap in _list_taps(classifier, 2) if tap in again]
-        self.early, self.last = _choose_early(taps), _choose_last(taps)
+        layers = list(_layer_inputs(taps))
+        self.early = _choose_early(layers[1:-1], taps)  # The first layer's input is the image itself.
+        self.last = layers[-1] if layers else None
         height, width, channels = classifier.preprocessing.shape
         self._image = Tap(Call("image", "", 0), (channels, height, width), -3, early=True)
         self.early_width = sum(tap.width for tap in self.early or [self._image])
@@ -109,23 +110,23 @@ class FeatureTaps(nn.Module):
         return logits, torch.cat(early, 1), features(self.last) if self.last else logits[:, :_LAST_CHANNELS].clone()
 
 
-def _choose_early(taps: Sequence[Tap]) -> list[Tap]:
-    """The layers after the first, whose input is the image itself.
+def _layer_inputs(taps: Sequence[Tap]) -> Iterator[Tap]:
+    """Each layer's input. If dropout acts on it, it is read beforehand, so that those masks leave no trace in it."""
+    for before, tap in zip([None, *taps], taps, strict=False):
+        if tap.is_dropout:
+            continue
+        if before and before.is_dropout and math.prod(before.shape) == math.prod(tap.shape):
+            yield replace(tap, call=before.call) if before.shape == tap.shape else before
+        else:
+            yield tap
 
-    Those before any dropout are preferred, since they run once for an image and the others run for every pass.
-    """
-    before_dropout = list(takewhile(lambda tap: not tap.is_dropout, taps))
-    layers = [tap for tap in taps if not tap.is_dropout]
-    return [replace(tap, early=True) for tap in (before_dropout[1:] or layers[1:])[:_EARLY_LAYERS]]
 
-
-def _choose_last(taps: Sequence[Tap]) -> Tap | None:
-    """The final layer's input. If dropout acts on it, it is read beforehand, so that the masks leave no trace in it."""
-    backwards = dropwhile(lambda tap: tap.is_dropout, reversed(taps))
-    last, before = next(backwards, None), next(backwards, None)
-    if last and before and before.is_dropout and math.prod(before.shape) == math.prod(last.shape):
-        return replace(before, channel_axis=last.channel_axis) if before.shape == last.shape else before
-    return last
+def _choose_early(hidden: Sequence[Tap], taps: Sequence[Tap]) -> list[Tap]:
+    """Inputs that no dropout reaches are preferred, since they are read once for an image and not for every pass."""
+    first_dropout = next((index for index, tap in enumerate(taps) if tap.is_dropout), len(taps))
+    unreached = {tap.call for tap in taps[: first_dropout + 1]}
+    chosen = [tap for tap in hidden if tap.call in unreached] or hidden
+    return [replace(tap, early=True) for tap in chosen[:_EARLY_LAYERS]]
 
 
 @torch.no_grad()
