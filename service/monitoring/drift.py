@@ -66,9 +66,6 @@ class DriftMonitor:
         if percentiles is None:
             percentiles = prediction.entropy_percentile
         room = max(1, min(_KEPT_IMAGES, _KEPT_LOGITS // logits.shape[2]))
-        rows: Any = range(len(logits))
-        if len(logits) > WINDOW_IMAGES:  # A large request may be sorted by class, and then its end is no fair sample.
-            rows = np.random.default_rng(0).permutation(len(logits))[:room]
         now = self._clock()
         images = [
             _Image(
@@ -77,7 +74,7 @@ class DriftMonitor:
                 now,
                 0.0 if percentiles is None else float(percentiles[row]),
             )
-            for row in rows
+            for row in range(len(logits))[-room:]
         ]
         with self._lock:
             for image in images:

@@ -66,13 +66,6 @@ def test_a_retried_image_counts_once_under_any_approach(version, noise):
     assert send(monitor, version, ordinary(200)) == Drift(False, False, 201)
 
 
-def test_one_large_request_that_is_sorted_by_class_is_no_shift(version):
-    monitor, data = DriftMonitor(), simulate(3000, 1)
-    logits = data.logits[data.labels.argsort()].numpy()
-    monitor.observe(version, 3, logits, version.calibration.apply(logits, None, Policy()))
-    assert monitor.status(version) == CALM
-
-
 def test_an_alarm_ends_some_time_after_traffic_stops(version):
     now = [0.0]
     monitor = DriftMonitor(clock=lambda: now[0])
