@@ -18,7 +18,7 @@ class UnlabelledSet:
     """A model's outputs for N images. Only the logits are always present; `collect` saves the rest."""
 
     logits: Tensor
-    """float32 [N, L, C]"""
+    """float32 [N, L, C], for L dropout passes and C classes."""
     _: KW_ONLY
     normalised: bool = False
     """Whether the logits are log-probabilities."""

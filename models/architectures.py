@@ -98,7 +98,7 @@ def _timm(name: str, **arguments: Any) -> Any:
 
 
 def _keep_resolution(*layers: Any) -> None:
-    """Stop layers that were made for large images from shrinking a small one."""
+    """Give these layers a stride of 1. They were made to shrink large images, and ours are small."""
     for layer in layers:
         kernel = layer.kernel_size if isinstance(layer.kernel_size, int) else layer.kernel_size[0]
         layer.stride, layer.padding = (1, 1), (kernel // 2, kernel // 2)

@@ -65,16 +65,19 @@ def _named_by_labels(
     columns: Sequence[Column], labels: Sequence[str], series: Sequence[Column]
 ) -> tuple[list[Column], Sequence[str]]:
     """The labels are names, and nothing else says what the classes are."""
-    for group in _by_prefix(columns):
-        if None not in (places := find_classes(labels, list(group))):
-            certain = {list(group.values())[place].name for place in places if place is not None}
-            if certain & (numbered := {column.name for column in series}):
-                certain |= numbered
-            if unsure := [each for each in group.values() if each.name not in certain and each.is_fractional]:
-                raise _doubt(unsure, "no row has it as its label")
-            chosen = {name: column for name, column in group.items() if column.name in certain}
-            return list(chosen.values()), list(chosen)
-    return list(series or columns), []
+    matches = [(group, find_classes(labels, list(group))) for group in _by_prefix(columns)]
+    group, places = min(matches, key=lambda match: match[1].count(None), default=({}, []))
+    headings = list(group)
+    if not (certain := {group[headings[place]].name for place in places if place is not None}):
+        return list(series or columns), []
+    if None in places:
+        raise DataError(f"label {labels[places.index(None)][:80]!r} heads no column of the CSV, as other labels do")
+    if certain & (numbered := {column.name for column in series}):
+        certain |= numbered
+    if unsure := [each for each in group.values() if each.name not in certain and each.is_fractional]:
+        raise _doubt(unsure, "no row has it as its label")
+    chosen = {name: column for name, column in group.items() if column.name in certain}
+    return list(chosen.values()), list(chosen)
 
 
 def _by_prefix(columns: Sequence[Column]) -> list[dict[str, Column]]:

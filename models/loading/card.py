@@ -97,7 +97,9 @@ def write_card(card: Card, path: Path) -> None:
 
 def read_labels(path: Path) -> tuple[str, ...]:
     """One label a line, in class order."""
-    return tuple(line.strip() for line in _read_text(path).splitlines() if line.strip())
+    if not (labels := tuple(line.strip() for line in _read_text(path).splitlines() if line.strip())):
+        raise ModelError(f"{path} is empty; give one label a line, in class order")
+    return labels
 
 
 def _read_text(path: Path) -> str:

@@ -33,7 +33,7 @@ def train(
     seed: int,
     device: torch.device,
 ) -> None:
-    """Checkpoint after every epoch, and go on from the checkpoint in `folder` if the same run left one there."""
+    """Save a checkpoint after every epoch. If the same run left one in `folder`, resume from it."""
     if (folder / CARD_NAME).exists():
         raise ModelError(f"{folder} already holds a model; choose another folder")
     data = load_training_set(source, input_size)
@@ -61,7 +61,7 @@ def train(
     steps = max(1, len(data.targets) // recipe.batch_size)
     with tqdm(desc="training", initial=done * steps, total=recipe.epochs * steps, unit="step", disable=None) as bar:
         for epoch in range(done, recipe.epochs):
-            torch.manual_seed(seed * 100_003 + epoch)  # A resumed run then draws what an unbroken one would.
+            torch.manual_seed(seed * 100_003 + epoch)  # A resumed run then gets the same random numbers.
             loss = _train_epoch(network, optimiser, data, recipe, epoch, steps, bar)
             if not math.isfinite(loss):
                 raise ModelError(f"training diverged in epoch {epoch + 1}; lower --learning-rate")

@@ -107,6 +107,11 @@ def test_a_column_that_may_not_be_a_class_is_never_guessed_at(read, label):
     assert_holds(read(table, class_names=CLASSES), POINT)
 
 
+def test_a_misspelled_label_is_named(read):
+    with pytest.raises(DataError, match="'gun' heads no column"):
+        read(csv((*CLASSES, "label"), lambda i: [*POINT[i], NAMES[i] if i else "gun"]))
+
+
 def test_headings_with_a_prefix_name_their_classes(read):
     table = csv((*(f"logit_{name}" for name in CLASSES[::-1]), "loss", "y"), lambda i: [*POINT[i, ::-1], 0.5, NAMES[i]])
     assert_holds(read(table, class_names=CLASSES), POINT)

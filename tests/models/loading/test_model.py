@@ -85,7 +85,8 @@ def test_inside_a_repository_with_its_own_models_package(tmp_path, architecture)
     (tmp_path / "models" / "tiny.py").write_text("from .layers import build\nimport models.layers")
     edit(folder / "model.toml", "net.py:build", architecture)
     picture().save(tmp_path / "a.png")
-    printed = subprocess.check_output([COMMAND, "predict", "a.png", "--model", "release"], cwd=tmp_path, text=True)
+    command = [COMMAND, "predict", "a.png", "--model", "release", "--engine", "plain"]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert "gnu" in printed
 
 

@@ -7,6 +7,7 @@ from PIL import Image
 from calibserve.models.architectures import ARCHITECTURES
 from calibserve.models.training import loop
 from calibserve.models.training.recipes import RECIPES
+from calibserve.service.inference.predictor import Predictor
 from support.data import encoded, picture, write_class_folders
 
 SITES = {"small": 3, "resnet152": 4, "seresnet152": 4, "densenet161": 4, "xception": 1, "inception_resnet_v2": 1}
@@ -18,18 +19,14 @@ def images(tmp_path):
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_each_architecture_trains_saves_loads_and_serves(cli, serve, images, architecture):
+def test_each_architecture_trains_saves_loads_and_predicts(cli, images, architecture):
     depth = ["--layers", 1, 1, 1, 1] if SITES[architecture] == 4 else []
     recipe = ["--recipe", "paper", "--epochs", 1, "--batch-size", 4, "--learning-rate", 0.001]
     cli("train", images, "-o", "model", "--architecture", architecture, *depth, *recipe)
-    server = serve("--model", "model", "--passes", 4, "--engine", "eager")
-    served = server.get("/v1/model").json()
-    assert (served["labels"], len(served["dropout_sites"]), served["engine"]) == (
-        ["a", "b"],
-        SITES[architecture],
-        "eager",
-    )
-    assert sum(server.probabilities(encoded(picture()))) == pytest.approx(1)
+    predictor = Predictor.load("model", passes=4, engine="eager")
+    sampler = predictor.model.sampler
+    assert (sampler.model.labels, len(sampler.sites), sampler.engine_name) == (("a", "b"), SITES[architecture], "eager")
+    assert sum(predictor.predict(encoded(picture())).predictions[0].probabilities) == pytest.approx(1)
 
 
 def test_training_learns(cli, tmp_path):
@@ -41,7 +38,9 @@ def test_training_learns(cli, tmp_path):
                 f"set/{name}/{index}.png"
             )
     cli("train", "set", "-o", "model", "--input-size", 16, "--epochs", 5, "--batch-size", 8, "--learning-rate", 0.005)
-    assert "accuracy 100.00%" in cli("collect", "set", "-o", "v.npz", "--model", "model", "--passes", 2)
+    assert "accuracy 100.00%" in cli(
+        "collect", "set", "-o", "v.npz", "--model", "model", "--passes", 2, "--engine", "plain"
+    )
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(cli, images, tmp_path, monkeypatch):
