@@ -51,7 +51,6 @@ def press(page, name):
     return pytest.fail(f"Tab never reaches {name}")
 
 
-
 def polls_until(page, locator, text):
     """Let the page poll, without the waits between, until `locator` holds the text."""
     for _ in range(300):

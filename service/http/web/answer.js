@@ -21,18 +21,23 @@ export function answerBody(answer, model, uncalibrated) {
 }
 
 function familiarity({ flagged, novelty_percentile: percentile }, threshold) {
+  const title = html("h4", {}, flagged ? "The image is unfamiliar" : "The image is familiar");
   return html(
     "div",
     { class: "familiarity" },
-    html("h4", {}, flagged ? "The image is unfamiliar" : "The image is familiar"),
+    html("div", { class: "heading" }, title, quiet(`The oddest ${setting(1 - threshold)} are flagged`)),
     html("div", { class: "scale" }, shape("flag-zone", threshold), shape("marker", percentile)),
-    quiet(`${rank(percentile, "More unusual", "More ordinary")} The oddest ${setting(1 - threshold)} are flagged.`),
+    quiet(rank(percentile, "More unusual", "More ordinary")),
   );
 }
 
 function possibleClasses({ prediction_set: classes, ood }, coverage) {
   const chips = (some) =>
-    html("ul", { class: "chips" }, some.map((each) => html("li", {}, each.label, " ", html("b", {}, chance(each.probability)))));
+    html(
+      "ul",
+      { class: "chips" },
+      some.map((each) => html("li", {}, each.label, " ", html("b", {}, chance(each.probability)))),
+    );
   const rest = classes.slice(MOST_CLASSES_SHOWN);
   return html(
     "div",
@@ -57,13 +62,19 @@ function details({ calibration, passes, predictions: [prediction] }, uncalibrate
       classes.append(quiet(`The uncalibrated figures are missing. ${sentence(error.message)}`));
     }
   };
-  const source = calibration.version ? `version ${calibration.version}, approach ${calibration.approach}` : "no calibration";
+  const source = calibration.version
+    ? `version ${calibration.version}, approach ${calibration.approach}`
+    : "no calibration";
   const node = html(
     "details",
     { class: "more" },
     html("summary", {}, "Probabilities and scores"),
     classes,
-    html("ul", { class: "scores" }, Object.keys(SCORES).map((name) => score(name, prediction))),
+    html(
+      "ul",
+      { class: "scores" },
+      Object.keys(SCORES).map((name) => score(name, prediction)),
+    ),
     quiet(`Answered from ${count(passes, "pass", "passes")}, with ${source}.`),
     prediction.audit_id && quiet(`This image was drawn for audit, with the id ${prediction.audit_id}.`),
   );
@@ -73,7 +84,11 @@ function details({ calibration, passes, predictions: [prediction] }, uncalibrate
 
 function topClasses({ top }, version, uncalibrated) {
   const cell = (kind, probability) => [chance(probability), shape(`bar ${kind}`, probability)];
-  if (!version) return table(["Class", "Uncalibrated"], top.map((each) => [each.label, cell("before", each.probability)]));
+  if (!version)
+    return table(
+      ["Class", "Uncalibrated"],
+      top.map((each) => [each.label, cell("before", each.probability)]),
+    );
   const rows = top.map(({ label, class_index, probability }) => [
     label,
     uncalibrated ? cell("before", uncalibrated.probabilities[class_index]) : "…",

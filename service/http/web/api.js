@@ -26,7 +26,9 @@ export async function call(method, path, { query = {}, files = {}, token, onProg
   if (typeof response?.error === "string") throw new Refusal(response.error, status);
   if (status >= 400 && status < 500) throw new Refusal(`A proxy refused the request with status ${status}.`, status);
   for (const [, file] of parts) await checkReadable(file);
-  throw new NoAnswer(status ? `A proxy answered for the service, with status ${status}.` : "The service cannot be reached.");
+  throw new NoAnswer(
+    status ? `A proxy answered for the service, with status ${status}.` : "The service cannot be reached.",
+  );
 }
 
 /** This uses XMLHttpRequest because fetch reports no upload progress. A status of 0 means that no answer came. */
@@ -37,7 +39,8 @@ function send(method, address, body, token, onProgress) {
     request.responseType = "json";
     if (method === "GET") request.timeout = READ_TIMEOUT_MS;
     // A header holds bytes, and the service compares them with the token's UTF-8.
-    if (token) request.setRequestHeader("Authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`);
+    if (token)
+      request.setRequestHeader("Authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`);
     if (onProgress) request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     request.onloadend = () => resolve(request);
     request.send(body);
@@ -49,6 +52,6 @@ async function checkReadable(file) {
   try {
     await file.slice(0, 1).arrayBuffer();
   } catch {
-    throw new Refusal(`“${file.name}” has changed or moved since you chose it, or is a folder. Choose the file again.`);
+    throw new Refusal(`“${file.name}” has changed or moved since you chose it, or is a folder. Choose it again.`);
   }
 }

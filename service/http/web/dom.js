@@ -24,8 +24,18 @@ export const svg = (tag, attributes = {}, ...children) =>
 export const quiet = (...children) => html("p", { class: "quiet" }, ...children);
 
 export function table(headings, rows) {
-  const head = html("tr", {}, headings.map((text) => html("th", { scope: "col" }, text)));
-  const body = rows.map((cells) => html("tr", {}, cells.map((cell) => html("td", {}, cell))));
+  const head = html(
+    "tr",
+    {},
+    headings.map((text) => html("th", { scope: "col" }, text)),
+  );
+  const body = rows.map((cells) =>
+    html(
+      "tr",
+      {},
+      cells.map((cell) => html("td", {}, cell)),
+    ),
+  );
   return html("table", {}, html("thead", {}, head), html("tbody", {}, body));
 }
 

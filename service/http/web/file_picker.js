@@ -13,7 +13,11 @@ export class FilePicker {
       this.#hold(null);
       input.focus();
     };
-    this.#remove = html("button", { type: "button", "aria-label": `Remove the ${title.toLowerCase()}`, click }, "Remove");
+    this.#remove = html(
+      "button",
+      { type: "button", "aria-label": `Remove the ${title.toLowerCase()}`, click },
+      "Remove",
+    );
     place.classList.add("picker");
     place.append(html("label", {}, title, input, this.#name), this.#remove);
     onFilesChosen(input, ([file]) => this.#hold(file));

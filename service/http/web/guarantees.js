@@ -17,7 +17,10 @@ export function acceptanceTable(calibration, defaultError) {
 
 /** It is null for a version that gives no lists. */
 export function coverageTable(calibration, defaultCoverage) {
-  const rows = tablesOf(calibration)?.sets.map((row) => [level(row.coverage, defaultCoverage), row.mean_size.toFixed(1)]);
+  const rows = tablesOf(calibration)?.sets.map((row) => [
+    level(row.coverage, defaultCoverage),
+    row.mean_size.toFixed(1),
+  ]);
   if (!rows) return null;
   const meaning = "Coverage is how often the true class is among them.";
   return part("How many classes are possible", meaning, table(["Coverage", "Classes, on average"], rows));

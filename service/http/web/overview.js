@@ -14,10 +14,11 @@ function summary({ model, labels, passes, device, calibration }) {
 function knowledge({ labels, accuracy }) {
   const step = Math.ceil(labels.length / EXAMPLE_CLASSES);
   const examples = new Intl.ListFormat("en").format(labels.filter((_, index) => index % step === 0));
-  const known = `It knows ${count(labels.length, "class", "classes")}${step > 1 ? ", such as" : ":"} ${examples}.`;
+  const classes = count(labels.length, "class", "classes");
+  const known = `The model knows ${classes}${step > 1 ? ", such as" : ":"} ${examples}.`;
   const record = accuracy == null ? "" : ` It was right on ${percent(accuracy)} of held-out validation images.`;
   return [
-    html("p", {}, `${known} It names one of them whatever you show it.${record}`),
+    html("p", {}, `${known} It always names one of them.${record}`),
     step > 1 && html("details", {}, html("summary", {}, "See all its classes"), html("p", {}, labels.join(" · "))),
   ];
 }

@@ -34,7 +34,9 @@ served.subscribe((model) => {
     if (!values.includes(chosen[key])) delete chosen[key];
     draw(menus[key], [values, usual], () => {
       const selected = chosen[key] ?? usual;
-      return values.map((value) => html("option", value === selected ? { value, selected: "" } : { value }, name(value)));
+      return values.map((value) =>
+        html("option", value === selected ? { value, selected: "" } : { value }, name(value)),
+      );
     });
     menus[key].closest("label").hidden = values.length < 2;
   }

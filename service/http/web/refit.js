@@ -42,7 +42,8 @@ function request() {
 }
 
 async function refit({ path, query, files, subject }) {
-  const onProgress = (share) => (share < 1 ? showProgress(`Uploading ${subject}…`, share) : showProgress(`Fitting ${subject}…`));
+  const onProgress = (share) =>
+    share < 1 ? showProgress(`Uploading ${subject}…`, share) : showProgress(`Fitting ${subject}…`);
   onProgress(Object.keys(files).length ? 0 : 1);
   remember({ subject, after: history.value.versions[0]?.version ?? 0 });
   try {

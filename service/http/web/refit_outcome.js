@@ -55,7 +55,10 @@ function lookForOutcome() {
   if (made) return announce(made);
   if (!history.value) {
     progress.hidden = true;
-    return say(status, `A refit of ${lost.subject} was under way, and may be going on. Enter the admin token to follow it.`);
+    return say(
+      status,
+      `A refit of ${lost.subject} was under way, and may be going on. Enter the admin token to follow it.`,
+    );
   }
   if (history.error) return;
   const { running, last_error } = history.value.refit;
@@ -63,7 +66,9 @@ function lookForOutcome() {
   // Another replica may be the one that is fitting, so the page goes on looking until it is next reloaded.
   sessionStorage.removeItem(KEY);
   progress.hidden = true;
-  const cause = last_error ? `The last refit failed: ${last_error}` : "The upload may have been cut short, so try again";
+  const cause = last_error
+    ? `The last refit failed: ${last_error}`
+    : "The upload may have been cut short, so try again";
   say(status, `No version has come from ${lost.subject}, and this replica is not fitting. ${cause}`, "error");
 }
 

@@ -47,11 +47,16 @@ function diagram(approach, heldOut) {
     svg("text", { transform: `translate(9 ${y(0.5)}) rotate(-90)`, "text-anchor": "middle" }, "how often it was right"),
   );
   const keys = Object.entries(CURVES).map(([curve, name]) => html("span", { class: `key ${curve}` }, name));
-  const caption = `The nearer the dashed line, the better. From ${count(heldOut.rows, "held-out row")}, under approach ${approach}.`;
+  const rows = count(heldOut.rows, "held-out row");
+  const caption = `The nearer the dashed line, the better. From ${rows}, under approach ${approach}.`;
   return html("figure", {}, picture, html("figcaption", { class: "quiet" }, html("p", {}, keys), caption));
 }
 
 function figures({ before, after }) {
-  const rows = Object.entries(FIGURES).map(([name, [title, format]]) => [title, format(before[name]), format(after[name])]);
+  const rows = Object.entries(FIGURES).map(([name, [title, format]]) => [
+    title,
+    format(before[name]),
+    format(after[name]),
+  ]);
   return table(["Figure", "Uncalibrated", "Calibrated"], rows);
 }

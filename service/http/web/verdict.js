@@ -17,8 +17,8 @@ export function verdict({ calibration, predictions: [{ label, confidence, decisi
       tone: ood.flagged ? "flagged" : "undecided",
       headline: ood.flagged ? "Be wary: the model is unusually unsure." : `The best guess is “${label}”.`,
       reason:
-        `The model gives “${label}” a chance of ${chance(confidence)}. Version ${calibration.version} has no error ` +
-        "bound, so it cannot say whether to accept that. A refit adds one.",
+        `The model gives “${label}” a chance of ${chance(confidence)}. ` +
+        `Version ${calibration.version} has no error bound, so it cannot say whether to accept that. A refit adds one.`,
     };
   }
   if (decision === "accept") {

@@ -21,11 +21,15 @@ async function switchVersion(path, query) {
   buttons.ariaDisabled = "true";
   const rested = new Promise((resolve) => setTimeout(resolve, REST_MS));
   say(status, "");
-  const failure = await admin("POST", path, { query }).then(() => null, (error) => error);
+  const failure = await admin("POST", path, { query }).then(
+    () => null,
+    (error) => error,
+  );
   await refreshAll();
   const now = history.error || !history.value ? "The list will show what is active" : activeNow(history.value.active);
   if (!failure) say(status, now, "good");
-  else say(status, `${failure instanceof NoAnswer ? "The answer was lost." : sentence(failure.message)} ${now}`, "error");
+  else
+    say(status, `${failure instanceof NoAnswer ? "The answer was lost." : sentence(failure.message)} ${now}`, "error");
   // The button that was pressed may be gone, and a keyboard user should not have to start again from the top.
   if (document.activeElement === document.body) buttons.querySelector("[aria-current] button")?.focus();
   await rested;
@@ -67,8 +71,14 @@ function versionRow({ version, active, method, rows, created, reason }) {
 history.subscribe(() => {
   if (!history.value) return;
   const { versions, active, can_roll_back, rollback_to, refit } = history.value;
-  draw(byId("versions"), versions, () => (versions.length ? versions.map(versionRow) : html("li", {}, "There are none yet.")));
-  draw(byId("rollback"), rollback_to, () => `Roll back to ${rollback_to ? `version ${rollback_to}` : "no calibration"}`);
+  draw(byId("versions"), versions, () =>
+    versions.length ? versions.map(versionRow) : html("li", {}, "There are none yet."),
+  );
+  draw(
+    byId("rollback"),
+    rollback_to,
+    () => `Roll back to ${rollback_to ? `version ${rollback_to}` : "no calibration"}`,
+  );
   byId("rollback").hidden = !can_roll_back;
   byId("running").hidden = !refit.running;
   if (followed !== active) {

@@ -19,7 +19,7 @@ def validation(tiny_model):
     model = Predictor.load(tiny_model, engine="plain", device="cpu", passes=4).model
     logits, features = model.sample([np.asarray(picture(seed, (16, 16))) for seed in range(100, 1600)])
     noise = np.random.default_rng(0).gumbel(size=(len(logits), logits.shape[2]))
-    labels = (logits.mean(1) + noise).argmax(1)
+    labels = (3 * logits.mean(1) + noise).argmax(1)
     return npz(logits=logits, labels=labels, features=features, early_features=model.sampler.early_features)
 
 
@@ -27,8 +27,10 @@ def validation(tiny_model):
 def shared_site(tiny_model, validation, tmp_path_factory):
     flags = ("--model", tiny_model, "--engine", "plain", "--passes", 4, "--root-path", PREFIX, "--max-error", 0.1)
     with Server(tmp_path_factory.mktemp("site"), *flags) as server:
-        for version in (1, 2, 3):
-            assert server.refit(validation, method="ts", activate="always").json()["version"] == version
+        assert server.refit(validation, method="ts").status_code == 201
+        fitted = server.admin("GET", "calibrations/1/file").content
+        for version in (2, 3):
+            assert server.admin("POST", "calibrations", content=fitted).json()["version"] == version
         yield server
 
 
@@ -65,7 +67,7 @@ def visit(browser):
             expect(page.locator("#model")).to_contain_text("calibrat")
         return page
 
-    expect.set_options(timeout=30_000)
+    expect.set_options(timeout=15_000)
     with ExitStack() as pages:
         yield visit
     assert problems == []

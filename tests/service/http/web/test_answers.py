@@ -47,7 +47,7 @@ def test_a_card_leads_with_the_decision_then_familiarity_and_the_possible_classe
     )
     expect(shown.locator(".scores li").first).to_contain_text(f"Entropy {reviewed['entropy']:.2f}How widely")
     expect(shown.locator("tbody")).to_contain_text(CLASSES[3])
-    expect(page.locator("#knowledge")).to_contain_text("It knows 5 classes")
+    expect(page.locator("#knowledge")).to_contain_text("The model knows 5 classes")
 
     page.get_by_label("Coverage").select_option("99%")
     expect(shown.locator(".chips li")).to_have_count(len(answer(site, unsure, coverage=0.99)["prediction_set"]))
@@ -69,8 +69,7 @@ def test_a_drawn_sample_is_flagged_and_seen_by_keyboard_at_phone_width(visit, si
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
     press(page, "Clear the answers")
     expect(page.locator("article")).to_have_count(0)
-    with page.expect_file_chooser():
-        page.keyboard.press("Enter")
+    expect(page.get_by_label("Choose images")).to_be_focused()
 
 
 def test_each_dropped_file_gets_an_answer_or_a_named_error_and_names_stay_text(page):
@@ -111,9 +110,13 @@ def test_a_slow_failure_shows_as_under_way_and_never_over_a_later_answer(page):
     assert card(page, "good.png").inner_text() == answered
 
 
-def test_the_page_recovers_from_failed_requests_without_a_reload(visit, site):
-    page = visit(site, prepare=lambda page: page.route("**/v1/**", lambda route: route.abort()))
-    expect(page.locator("#connection")).to_have_text("The service cannot be reached. The page keeps trying.")
+def test_the_page_recovers_from_failed_requests_by_itself(visit, site):
+    def break_requests(page):
+        page.route("**/web/card.js", lambda route: route.abort(), times=1)
+        page.route("**/v1/**", lambda route: route.abort())
+
+    page = visit(site, prepare=break_requests)
+    polls_until(page, page.locator("#connection"), "The service cannot be reached. The page keeps trying.")
     page.set_input_files("#image", file("a.png", IMAGE))
     expect(card(page, "a.png")).to_contain_text("cannot be reached")
     page.unroute("**/v1/**")

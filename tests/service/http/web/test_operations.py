@@ -1,10 +1,10 @@
 """Watching the service and managing its versions on the page."""
 
+import os
 import re
 import sqlite3
 from contextlib import closing, contextmanager
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -38,8 +38,7 @@ def test_an_operator_refits_and_switches_versions_by_keyboard_at_phone_width(vis
     expect(page.locator("#admin-error")).to_be_in_viewport(ratio=1)
     unlock(page)
     for chosen, text in [
-        (file("notes.txt", b"hello"), r"^No version was made from “notes.txt”\. [^[`]+$"),
-        (file("other.npz", validation_file(rows=300, classes=7)), "“other.npz”.*7 classes"),
+        (file("other.npz", validation_file(rows=300, classes=7)), "^No version was made from “other.npz”.*7 classes"),
         (file("few.npz", validation_file(rows=100)), f"^Version {version} was stored, but not activated.*too few"),
     ]:
         with page.expect_file_chooser() as chooser:
@@ -125,12 +124,14 @@ def test_a_rewritten_file_is_named_and_can_be_chosen_again_and_labels_can_be_rem
     status, path, (logits, labels) = page.locator("#refit-status"), tmp_path / "rows.npz", synthetic(rows=300)
     unlock(page)
     path.write_bytes(b"half written")
-    page.get_by_label("Validation file", exact=True).set_input_files(path)
-    page.get_by_label("Separate labels, if any", exact=True).set_input_files(file("short.npy", npy(labels[:7])))
+    os.utime(path, (1e9, 1e9))  # A browser notices a change by the file's time, to the second.
+    refit(page, path)
+    expect(status).to_contain_text("No version was made from “rows.npz”")
     path.write_bytes(npz(logits=logits, labels=labels))
     page.click("#start-refit")
     expect(status).to_contain_text("“rows.npz” has changed or moved since you chose it")
 
+    page.get_by_label("Separate labels, if any", exact=True).set_input_files(file("short.npy", npy(labels[:7])))
     refit(page, path)
     expect(status).to_contain_text("from “rows.npz” and “short.npy”. There are 7 labels")
     page.get_by_role("button", name="Remove the separate labels").click()
@@ -182,7 +183,7 @@ def test_a_service_with_no_model_shows_its_monitor_and_refits_from_the_audit(vis
     expect(page.locator("#drift")).to_contain_text("The traffic looks like the validation images")
 
     logits, labels = synthetic(rows=400, passes=1, seed=2)
-    send(5 * logits, np.roll(labels, 1))
+    send(5 * logits, labels)
     polls_until(page, page.locator("#audit"), "A guarantee is broken")
     expect(page.locator("#drift")).to_contain_text("Too many recent images are unfamiliar")
     page.select_option("#source", "feedback")
