@@ -48,7 +48,7 @@ function possibleClasses({ prediction_set: classes, ood }, coverage) {
     quiet(
       ood.flagged
         ? "For an unfamiliar image, the truth may well be none of these."
-        : `Lists like this hold the true class at least ${setting(coverage)} of the time.`,
+        : `Over many images, the true class is listed at least ${setting(coverage)} of the time.`,
     ),
   );
 }
