@@ -9,47 +9,26 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from timeit import timeit
 
 import numpy as np
-from harness import describe_machine, median_seconds, noisy_stack, real_images, show
+from harness import collected, describe_machine, median_seconds, noisy_stack, real_images, show
+from inputs import photograph, pngs, saved
 from PIL import Image
-from servers import COMMAND, calibserve
+from servers import COMMAND, calibserve, peak_megabytes
 
 from calibserve.models.loading.model import load_model
 from calibserve.models.sampling.options import SamplerOptions
 from calibserve.models.sampling.sampler import Sampler
-
-
-@cache
-def pngs():
-    return [file.read_bytes() for file in sorted((real_images() / "cifar100-test").glob("*/09[0-2].png"))[:256]]
-
-
-def saved(write, *arguments, **options):
-    file = io.BytesIO()
-    write(file, *arguments, **options)
-    return file.getvalue()
-
-
-def photograph(kind, **options):
-    """12 megapixels, with the grain that makes a camera's files as large as they are."""
-    smooth = np.asarray(Image.open(io.BytesIO(pngs()[0])).resize((4000, 3000), Image.Resampling.BICUBIC), np.int16)
-    grain = np.random.default_rng(0).integers(-8, 9, (3000, 4000, 1), np.int16)
-    return saved(Image.fromarray((smooth + grain).clip(0, 255).astype(np.uint8)).save, kind, **options)
+from calibserve.service import Predictor
 
 
 def sampling(passes, count):
     sampler = Sampler(load_model(), SamplerOptions(passes=passes, device="cpu"))
     pixels = sampler.probe.repeat(count, axis=0)
     return lambda: sampler(pixels)
-
-
-def peak_megabytes(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def timed(server, name, path, floor=None, **request):
@@ -73,7 +52,15 @@ def routes():
     logits = noisy_stack(256, 32)[0].numpy()
     with calibserve() as server:
         print(f"\nReady {server.start_up:.1f} s after starting.")
-        for path in ("/healthz", "/v1/model", "/metrics", "/", "/admin/calibrations", "/admin/calibrations/1"):
+        for path in (
+            "/healthz",
+            "/v1/model",
+            "/v1/monitor",
+            "/metrics",
+            "/",
+            "/admin/calibrations",
+            "/admin/calibrations/1",
+        ):
             yield timed(server, f"GET {path}", path)
         for name, path, floor, request in [
             ("one 32×32 PNG", "/v1/predict", one, {"content": pngs()[0]}),
@@ -98,6 +85,35 @@ def routes():
             yield timed(server, f"logits {rows}×32×1,000, .npy", "/v1/recalibrate", content=saved(np.save, wide[:rows]))
 
 
+def audit_routes():
+    """With 10,000 images drawn and labelled, which is as many as a refit takes."""
+    data = np.load(collected("cifar100-test"))
+    order = np.random.default_rng(0).permutation(len(data["labels"]))
+    logits, labels = data["logits"][order], data["labels"][order].tolist()
+    with calibserve("--audit-share", 1) as server:
+        ids = []
+        for part in np.split(logits, 10):
+            answer = server.post("/v1/recalibrate", content=saved(np.save, part)).json()
+            ids += [each["audit_id"] for each in answer["predictions"]]
+            time.sleep(0.5)
+        given = [{"audit_id": each, "label": label} for each, label in zip(ids, labels, strict=True)]
+        table = "audit_id,label\n" + "".join(f"{each},{label}\n" for each, label in zip(ids, labels, strict=True))
+        yield timed(server, "one label", "/v1/feedback", json={"labels": given[:1]})
+        yield timed(server, "10,000 labels, JSON", "/v1/feedback", json={"labels": given})
+        yield timed(server, "10,000 labels, CSV", "/v1/feedback", content=table)
+        yield timed(server, "GET /v1/monitor", "/v1/monitor")
+        yield timed(server, "GET /metrics", "/metrics")
+        yield timed(server, "refit from those labels", "/admin/refit?source=feedback&activate=never", content=b"")
+
+
+def python_calls():
+    files = sorted((real_images() / "cifar100-test").glob("*/09?.png"))
+    predictor = Predictor.load(store="sqlite://")
+    for name, images, count in (("one path", files[0], 1), ("1,000 paths", files, 1000)):
+        times = median_seconds({"call": partial(predictor.predict, images), "floor": sampling(32, count)})
+        yield {"Predictor.predict": name, "ms": 1e3 * times["call"], "the sampler alone, ms": 1e3 * times["floor"]}
+
+
 def as_json(logits):
     return json.dumps({"logits": logits.tolist()})
 
@@ -107,10 +123,12 @@ def refit_under_load():
     with tempfile.TemporaryFile() as file, calibserve() as server, ThreadPoolExecutor() as pool:
         np.savez(file, logits=logits.numpy(), labels=labels.numpy())
 
-        def refit():
+        def refit(method):
             file.seek(0)
             start = time.perf_counter()
-            server.post("/admin/refit?activate=always", content=iter(lambda: file.read(2**20), b"")).raise_for_status()
+            server.post(
+                f"/admin/refit?activate=never&method={method}", content=iter(lambda: file.read(2**20), b"")
+            ).raise_for_status()
             return time.perf_counter() - start
 
         def until(done, call, pause):
@@ -122,8 +140,8 @@ def refit_under_load():
                 time.sleep(pause)
             return latencies
 
-        for clients in (0, 4):
-            running = pool.submit(refit)
+        for method, clients in (("sp-ts", 0), ("auto", 0), ("auto", 4)):
+            running = pool.submit(refit, method)
             predicting = [
                 pool.submit(until, running, lambda: server.post("/v1/predict", content=pngs()[0]), 0)
                 for _ in range(clients)
@@ -131,6 +149,7 @@ def refit_under_load():
             probes = until(running, lambda: server.get("/healthz"), 0.02)
             latencies = [latency for each in predicting for latency in each.result()]
             yield {
+                "method": method,
                 "clients": clients,
                 "refit, s": running.result(),
                 "slowest /healthz, ms": 1e3 * max(probes),
@@ -150,6 +169,9 @@ def commands():
         for name, floor, *arguments in [
             ("--help", None, "--help"),
             ("predict, one image", None, "predict", images / "apple" / "000.png"),
+            ("predict, 10,000 images to CSV", half, "predict", images, "--csv", "answers.csv"),
+            ("fit, a folder of 10,000 images", None, "fit", images),
+            ("quantize, 10,000 images", None, "quantize", images, "-o", "int8"),
             ("collect, 10,000 images", half, "collect", images, "-o", "v.npz"),
             ("fit, 10,000×32×100", None, "fit", "v.npz", "-o", "c.json"),
             ("fit, a 10,000×100 CSV", None, "fit", "v.csv"),
@@ -165,6 +187,8 @@ if __name__ == "__main__":
     describe_machine()
     parts = {
         "routes": ("Median time of a request; the bundled model at L = 32, unless stated", routes),
+        "audit": ("The audit routes, with 10,000 labelled images", audit_routes),
+        "python": ("From Python, with no server", python_calls),
         "refit": ("A refit on 8,000 × 200 × 100 logits (640 MB): upload, three approaches, gate", refit_under_load),
         "commands": ("One run of each command, start-up included", commands),
     }

@@ -79,6 +79,11 @@ def load(port, bodies, clients, seconds):
     return latencies, time.perf_counter() - start
 
 
+def peak_megabytes(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
 def _is_ready(client):
     try:
         return client.get("/readyz").status_code == 200

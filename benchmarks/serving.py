@@ -1,69 +1,88 @@
-"""Requests a second and latency over HTTP, beside LitServe with the same network, L and cores."""
+"""Requests a second and latency over HTTP, beside LitServe with the same network, L and cores.
 
-import base64
-import json
+All the servers run at once and are loaded in short turns, so that drift in the machine's speed falls on all alike.
+"""
+
+import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 from harness import describe_machine, median_seconds, real_images, show
-from servers import calibserve, load, running
+from inputs import as_request, pngs
+from servers import COMMAND, calibserve, load, running
 
 from calibserve.models.loading.model import load_model
 from calibserve.models.sampling.options import SamplerOptions
 from calibserve.models.sampling.sampler import Sampler
 
 CLIENTS = (1, 8, 64)
-SECONDS = 10
+BATCH_LIMITS = (2, 4, 16)
 
 
-def measure(server, bodies):
-    figures = {}
+def int8_model():
+    folder = real_images() / "int8-model"
+    if not folder.exists():
+        subprocess.run([COMMAND, "quantize", real_images() / "cifar100-test", "-o", folder], check=True)
+    return str(folder)
+
+
+def in_turns(servers, bodies, clients, turns, seconds):
+    """Each server's requests a second in each turn, and its 99th percentile of latency in milliseconds."""
+    rates, latencies = {name: [] for name in servers}, {name: [] for name in servers}
+    for turn in range(turns):
+        for name, server in list(servers.items())[:: (-1) ** turn]:
+            taken, total = load(server.base_url.port, bodies, clients, seconds)
+            rates[name].append(len(taken) / total)
+            latencies[name] += taken
+    return rates, {name: 1e3 * np.percentile(each, 99) for name, each in latencies.items()}
+
+
+def against_litserve(ours, peers, bodies):
     for clients in CLIENTS:
-        load(server.base_url.port, bodies, clients, 1)
-        latencies, seconds = load(server.base_url.port, bodies, clients, SECONDS)
-        figures[clients] = len(latencies) / seconds, *(1e3 * np.percentile(latencies, [50, 99]))
-    return figures
+        rates, p99 = in_turns(ours | peers, bodies, clients, turns=3, seconds=2)
+        rate = {name: np.median(each) for name, each in rates.items()}
+        best = max(peers, key=rate.get)
+        row = {"clients": clients, "LitServe, /s": rate[best], "LitServe p99, ms": p99[best]}
+        for name in ours:
+            row |= {f"{name}, /s": rate[name], f"{name} ×": rate[name] / rate[best], f"{name} p99, ms": p99[name]}
+        yield row
 
 
-def overhead(server, bodies):
-    """A lone client's latency less the sampler's time, in short turns so that the machine's drift falls on both."""
-    sampler = Sampler(load_model(), SamplerOptions(device="cpu"))
-    differences = []
-    for _ in range(30):
+def overhead(name, server, model, bodies):
+    """A lone client's latency less the sampler's time."""
+    sampler = Sampler(load_model(model), SamplerOptions(device="cpu"))
+    turns = []
+    for _ in range(20):
         latencies, _ = load(server.base_url.port, bodies, 1, 0.25)
-        alone = median_seconds({"": lambda: sampler(sampler.probe)}, budget=0.25)[""]
-        differences.append(np.median(latencies) - alone)
-    return np.median(differences)
+        turns.append((np.median(latencies), median_seconds({"": lambda: sampler(sampler.probe)}, budget=0.25)[""]))
+    whole, alone = 1e3 * np.array(turns).T
+    return {
+        "model": name,
+        "request": np.median(whole),
+        "sampler": np.median(alone),
+        "outside": np.median(whole - alone),
+    }
+
+
+def audit_cost(plain, bodies):
+    """Each turn is long enough to hold the writes of its own draws."""
+    with calibserve("--audit-share", 0.02) as audited:
+        rates, _ = in_turns({"plain": plain, "audited": audited}, bodies, clients=8, turns=24, seconds=1.5)
+    losses = 100 * (1 - np.divide(rates["audited"], rates["plain"]))
+    yield {"throughput lost, %": losses.mean(), "standard error": losses.std(ddof=1) / len(losses) ** 0.5}
 
 
 if __name__ == "__main__":
     describe_machine()
-    files = sorted((real_images() / "cifar100-test").glob("*/000.png"))
-    bodies = [json.dumps({"images": [base64.b64encode(file.read_bytes()).decode()]}).encode() for file in files]
-    with calibserve() as server:
-        ours, beyond = measure(server, bodies), overhead(server, bodies)
-    peers = []
-    for batch in (2, 4, 16):
-        with running(
-            [sys.executable, Path(__file__).with_name("litserve_peer.py").resolve(), "{port}", batch]
-        ) as server:
-            peers.append(measure(server, bodies))
-
-    def row(clients):
-        (rate, median, p99), (their_rate, their_median, their_p99) = ours[clients], max(each[clients] for each in peers)
-        return {
-            "clients": clients,
-            "requests/s": rate,
-            "LitServe": their_rate,
-            "×": rate / their_rate,
-            "p50, ms": median,
-            "LitServe p50": their_median,
-            "p99, ms": p99,
-            "LitServe p99": their_p99,
-        }
-
-    show(
-        "The bundled model at L = 32; LitServe at the best of batch limits 2, 4 and 16", [row(each) for each in CLIENTS]
-    )
-    print(f"\nFor one client, everything outside the sampler takes {1e3 * beyond:.2f} ms.")
+    bodies, models = [as_request(each) for each in pngs()], {"default": None, "int8": int8_model()}
+    with calibserve() as default, calibserve("--model", models["int8"]) as int8:
+        ours = {"default": default, "int8": int8}
+        show("Milliseconds for one client", [overhead(name, ours[name], models[name], bodies) for name in ours])
+        show("--audit-share 0.02 against 0, with 8 clients", list(audit_cost(default, bodies)))
+        with ExitStack() as stack:
+            peer = [sys.executable, Path(__file__).with_name("litserve_peer.py").resolve(), "{port}"]
+            peers = {limit: stack.enter_context(running([*peer, limit])) for limit in BATCH_LIMITS}
+            rows = list(against_litserve(ours, peers, bodies))
+    show("The bundled model at L = 32; LitServe at the best of batch limits 2, 4 and 16", rows)

@@ -3,16 +3,21 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 from PIL import Image
+from safetensors.torch import load_file
 
 from calibserve.models.loading.card import Card
-from support import ROOT, program
+from calibserve.models.loading.model import BUNDLED
+from support import ROOT, free_port, program
 from support.server import COMMAND, TOKEN, Server, clean_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,7 +34,7 @@ def newcomer(real_images, tmp_path_factory):
     """A server, in a folder with the files that the manual speaks of."""
     folder = tmp_path_factory.mktemp("newcomer")
     Image.open(real_images / "cifar100-test/sunflower/081.png").save(folder / "photo.jpg", quality=95)
-    for name, files in {"validation": "cifar100-test/*/08[0-3].png", "other-images": "svhn/*/00?.png"}.items():
+    for name, files in {"validation": "cifar100-test/*/08?.png", "other-images": "svhn/*/00?.png"}.items():
         for file in real_images.glob(files):
             (folder / name / file.parent.name).mkdir(parents=True, exist_ok=True)
             (folder / name / file.parent.name / file.name).symlink_to(file)
@@ -46,6 +51,10 @@ def run(server, *command):
 
 def follow(server, page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if not SETS_UP.search(line)]
+    return shell(server, lines)
+
+
+def shell(server, lines):
     strict_curl = f'curl() {{ {program("curl")} -sS --fail-with-body "$@"; echo; }}'
     return run(server, "bash", "-eo", "pipefail", "-c", "\n".join([strict_curl, *lines]))
 
@@ -69,9 +78,29 @@ def test_the_refitting_page_and_the_api_page(newcomer, after_the_readme):
     assert follow(newcomer, "docs/api.md").count('"label":"sunflower","class_index":82,"confidence"') == 4
 
 
+def test_the_commands_page(newcomer, after_the_readme):
+    assert "sunflower" in follow(newcomer, "docs/commands.md")
+
+
 def test_the_python_examples(newcomer, after_the_readme):
     examples = [block for page in PAGES for block in blocks(page, "python")]
     assert "sunflower" in run(newcomer, sys.executable, "-c", "\n".join(examples))
+
+
+def test_the_tutorial(newcomer, tmp_path):
+    for name in ("validation", "photo.jpg"):
+        (tmp_path / name).symlink_to(newcomer.folder / name)
+    (folder := tmp_path / "my-model").mkdir()
+    (folder / "net.py").write_text("from calibserve.models.architectures import small\nbuild = lambda: small(100)")
+    weights = {f"module.{name}": value for name, value in load_file(BUNDLED / "weights.safetensors").items()}
+    torch.save({"epoch": 30, "state_dict": weights}, folder / "checkpoint.pt")
+    shutil.copy(BUNDLED / "labels.txt", folder)
+    place = SimpleNamespace(folder=tmp_path, port=free_port())
+    stops_the_service = f"export CALIBSERVE_PORT={place.port}; trap 'kill $(jobs -p) 2>/dev/null || true' EXIT"
+    printed = shell(place, [stops_the_service, *blocks("docs/tutorial.md", "sh")])
+    assert '"decision": "accept"' in printed
+    assert '{"stored":1,"rejected":[]}' in printed
+    assert '"labelled":1,"accuracy":1.0' in printed
 
 
 def test_the_example_card_is_one():

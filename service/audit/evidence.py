@@ -8,10 +8,10 @@ from scipy.stats import beta, hypergeom
 
 # Evidence is a log-likelihood ratio, in nats. It is never allowed below the floor, so a long sound record cannot hide
 # a later change. Climbing from the floor to 0 by chance takes millions of labels on average.
-_FLOOR = -12.5
+_FLOOR = -13.0
 # A new version has no sound record, so the test of its error starts here. At exactly the promised rate, the chance of
-# ever reaching 0 from here is about 3.5%. An alarm also clears once the evidence has fallen back to this level.
-_HEAD_START = -2.9
+# ever reaching 0 from here is about 3%. An alarm also clears once the evidence has fallen back to this level.
+_HEAD_START = -3.05
 # Nor is evidence allowed above the ceiling, so that an alarm clears soon after the traffic recovers.
 _CEILING = 5.0
 # The tests look for the odds of failure growing by these factors. The first turns 5% into 15%, and the second into 8%.

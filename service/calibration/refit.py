@@ -71,7 +71,8 @@ class Refitter:
                 check_same_source(given, rival.calibration, f"version {rival.number}")
             except DataError as error:
                 if activate == "auto":
-                    raise DataError(f"{error}. If the callers' model has changed, add activate=always") from None
+                    remedy = "If the callers' model has changed, activate it regardless (activate=always)"
+                    raise DataError(f"{error}. {remedy}") from None
                 return NO_VERSION, over
         return rival, over
 

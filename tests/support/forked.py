@@ -1,4 +1,4 @@
-"""Start a command in a real process without paying for torch's import each time, by forking one that has imported it."""
+"""Start a command in a real process quickly, by forking one that has already imported torch."""
 
 import multiprocessing
 import os

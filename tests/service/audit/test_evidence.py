@@ -14,7 +14,7 @@ def test_an_error_of_15_percent_shows_within_150_labels():
 
 
 def test_an_error_at_the_bound_seldom_rings_in_100_000_labels():
-    """Nearly all false alarms come from the head start, so many short runs measure that, and a few long ones the rest."""
+    """Most false alarms come from the head start. Many short runs measure those, and a few long ones the rest."""
     random = np.random.default_rng(0)
     assert np.mean([rings(random, 0.05, 600) for _ in range(2000)]) < 0.042
     late = [alarms(random.random(100_000) < 0.05, np.full(100_000, 0.05), head_start=False).any() for _ in range(20)]

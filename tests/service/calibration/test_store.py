@@ -94,7 +94,8 @@ def first_release(tmp_path):
     archive = subprocess.run([program("git"), "archive", "449bff9"], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("this copy of the project has no git history")
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(tmp_path / "release/calibserve", filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path / "release/calibserve", filter="data")
     return {"PYTHONPATH": str(tmp_path / "release")}
 
 
