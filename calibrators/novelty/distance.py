@@ -103,17 +103,19 @@ def distance_to_class_means(rows: Floats, classes: NDArray[np.integer[Any]]) -> 
 
     width, axes = basis.shape
     total = float(_squares(centred).mean())
+    remainder = max(total - float(_squares(projected).mean()), 0)
     # With few rows for its size, a covariance is mostly chance, so it is shrunk further.
-    shrinkage = _SHRINKAGE + (axes / (axes + spare_rows)) ** 2
-    floor = max(shrinkage * total / width, 1e-6)
-    remainder = max(total - float(_squares(projected).mean()), 0) / max(1, width - axes)
+    floor = max((_SHRINKAGE + (axes / (axes + spare_rows)) ** 2) * total / width, 1e-6)
     weights = (variances.clip(0) + floor) ** -0.5
+    remainder_weight = (remainder / (width - axes) + floor) ** -0.5 if axes < width else 0
+    # The unit is the rows' own spread. Fits to different rows then give distances on one scale, which can be pooled.
+    unit = max(float(_squares(projected @ rotation * weights).mean()) + remainder_weight**2 * remainder, 1) ** 0.5
     return Distance(
         centre=centre,
         basis=(basis @ rotation).astype(np.float16),
-        weights=weights.astype(np.float32),
-        remainder_weight=(remainder + floor) ** -0.5 if axes < width else 0,
-        points=(means @ rotation * weights).astype(np.float16),
+        weights=(weights / unit).astype(np.float32),
+        remainder_weight=remainder_weight / unit,
+        points=(means @ rotation * weights / unit).astype(np.float16),
         neighbours=1,
     )
 
