@@ -29,6 +29,8 @@ from calibserve.models.sampling.options import SamplerOptions
 from calibserve.models.sampling.sampler import Sampler
 
 PASSES = 32
+# By batch size, the rounds in which the peers race. The winner then takes turns with us, for one round more.
+ROUNDS = {1: 3, 16: 1}
 OPTIONS = SamplerOptions(passes=PASSES, device="cpu")
 
 
@@ -79,7 +81,7 @@ def compare(name):
     default = Sampler(model, OPTIONS)
     int8 = in_int8(name, default)
 
-    for batch, rounds in ((1, 3), (16, 1)):
+    for batch, rounds in ROUNDS.items():
         inputs = probe_images(model.preprocessing, 2 * batch).reshape(2, batch, *model.preprocessing.shape)
 
         def on_pixels(run, inputs=inputs):

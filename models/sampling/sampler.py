@@ -52,16 +52,9 @@ class Sampler:
     @torch.no_grad()
     def __init__(self, model: Model, options: SamplerOptions, expected_images: int | None = None) -> None:
         self.model, self.options = model, options
-        self.device = choose_device(
-            "cpu" if (options.engine, options.device) == ("openvino", "auto") else options.device
-        )
+        self.device = _prepare_device(options)
         self.threads = options.threads or usable_threads()
         self.passes = 1 if options.no_dropout else options.passes
-        if self.device.type == "cuda":
-            if options.engine == "openvino":
-                raise ModelError("--engine openvino is for the CPU; leave it out, or use --device cpu")
-            # TF32 keeps only ten bits, which would let a float32 answer depend visibly on its batch.
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
         rate = parse_added_dropout(options.add_dropout) if options.add_dropout else None
         self.fingerprint = model.fingerprint(rate)
@@ -83,7 +76,7 @@ class Sampler:
             logits = self(self.probe).logits
         except Exception as error:
             if is_out_of_memory(error):
-                raise ModelError(f"{self.device} has too little free memory for this model; free some") from error
+                raise ModelError(f"{self.device} has too little free memory to load this model") from error
             raise
         if not logits.isfinite().all():
             raise ModelError("the network returns NaN or infinity; check its weights, and the card's mean and std")
@@ -166,3 +159,15 @@ class Sampler:
         if engine != "plain":
             log.warning("running the model on the slower plain path: %s", self.plain_because)
         return None
+
+
+def _prepare_device(options: SamplerOptions) -> torch.device:
+    if options.engine == "openvino":
+        if options.device not in ("auto", "cpu"):
+            raise ModelError("--engine openvino is for the CPU; leave it out, or use --device cpu")
+        return torch.device("cpu")
+    device = choose_device(options.device)
+    if device.type == "cuda":
+        # TF32 keeps only ten bits, which would let a float32 answer depend visibly on its batch.
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    return device

@@ -2,13 +2,14 @@
 
 import json
 import os
+import shlex
 import sys
 from argparse import Namespace
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -84,26 +85,21 @@ def run(args: Namespace) -> None:
         int8, in_float = _quantize(original, tuning, held_out, images, folder)
         calibration = run_trial(int8.data).calibration
         calibration.save(folder / SHIPPED_CALIBRATION)
-        folder.replace(output)
+        folder.replace(output.resolve())
 
     results = {"original": original.result(held_out)._asdict(), "int8": int8.result(held_out)._asdict()}
     if args.json:
         facts = {"held_out_images": len(held_out), "float_layers": in_float, "fingerprint": int8.sampler.fingerprint}
         print(json.dumps(results | facts | {"calibration": calibration_report(calibration)}))
-        return
-    headers = ["", "precision", "ms an image", "accuracy", "NLL", "ECE"]
-    rows = [[name, *result.values()] for name, result in results.items()]
-    dropout = (
-        f" --add-dropout {settings.add_dropout}" if settings.add_dropout else " --no-dropout" * settings.no_dropout
-    )
-    print(
-        f"On {len(held_out):,} held-out images, before calibration:",
-        tabulate(rows, headers, floatfmt=("", "", ".2f", ".2%", ".4f", ".2%")),
-        f"Layers kept in floating point: {', '.join(in_float) or 'none'}.",
-        calibration_summary(calibration),
-        f"Wrote {output}. Serve it with: calibserve serve --model {output}{dropout}",
-        sep="\n\n",
-    )
+    else:
+        print(
+            f"On {len(held_out):,} held-out images, before calibration:",
+            _table(results),
+            f"Layers kept in floating point: {', '.join(in_float) or 'none'}.",
+            calibration_summary(calibration),
+            f"Wrote {output}. Serve it with: {_serve_command(output, settings)}",
+            sep="\n\n",
+        )
 
 
 def _run_original(images: ImageSet, settings: SamplerSettings) -> _Run:
@@ -154,3 +150,19 @@ def _accuracy_loss(original: _Run, int8: _Run, rows: Tensor) -> float:
     measured = ((before == labels).sum() - (after == labels).sum()).item() / len(rows)
     predicted = (probabilities.amax(1) - probabilities.take_along_dim(after[:, None], 1)[:, 0]).mean().item()
     return max(measured, predicted)
+
+
+def _table(results: dict[str, dict[str, Any]]) -> str:
+    rows = [[name, *result.values()] for name, result in results.items()]
+    headers = ["", "precision", "ms an image", "accuracy", "NLL", "ECE"]
+    return tabulate(rows, headers, floatfmt=("", "", ".2f", ".2%", ".4f", ".2%"))
+
+
+def _serve_command(folder: Path, settings: SamplerSettings) -> str:
+    """The calibration holds only for the dropout that it was fitted with."""
+    words = ["calibserve", "serve", "--model", str(folder)]
+    if settings.add_dropout:
+        words += ["--add-dropout", settings.add_dropout]
+    if settings.no_dropout:
+        words.append("--no-dropout")
+    return shlex.join(words)
