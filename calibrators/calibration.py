@@ -1,7 +1,6 @@
 """A fitted calibration: what it holds, how it answers, and how it is saved."""
 
 import codecs
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -31,7 +30,9 @@ from .profile import Profile
 from .quality import Figures
 from .recalibration import Recalibration
 from .serving import serve
-from .validation_set import ValidationSet
+from .suitability import allowed_approaches as allowed_approaches
+from .suitability import check_shape as check_shape
+from .suitability import is_shift_invariant as is_shift_invariant
 
 # This many of the validation rows' scores are kept, evenly spaced by rank, so a percentile is exact to 0.001.
 REFERENCE_POINTS = 1000
@@ -215,34 +216,3 @@ class Calibration(BaseModel):
 
 
 UNCALIBRATED = Calibration(method="none", maps=dict.fromkeys(Approach, IDENTITY))
-
-
-def allowed_approaches(data: ValidationSet, method: str, asked: Iterable[int] | None) -> list[Approach]:
-    wanted = set(Approach if asked is None else asked)
-    if not wanted or not wanted <= set(Approach):
-        raise DataError("approaches must be some of 1, 2 and 3")
-    allowed = [
-        each for each in Approach if each in wanted and (not data.lost_offsets or is_shift_invariant(method, each))
-    ]
-    if not allowed:
-        raise DataError(
-            f"these are probabilities or their logarithms, and {method} under approaches 1 and 2 needs the raw logits; "
-            f"use approach 3 or method ts, or save the logits from before the softmax"
-        )
-    return allowed
-
-
-def is_shift_invariant(method: str, approach: Approach) -> bool:
-    return method in ("none", "ts") or approach is Approach.EQUIVALENT_LOGIT
-
-
-def check_shape(passes: int, classes: int, its_passes: int | None, its_classes: int | None, owner: str) -> None:
-    """Refuse another class count, or one pass for many. Averaging softens, so the two need different maps."""
-    if its_classes not in (None, classes):
-        raise DataError(f"these logits have {classes} classes, and {owner} has {its_classes}")
-    if its_passes is not None and (passes > 1) != (its_passes > 1):
-        raise DataError(
-            f"these logits have {passes} pass(es) a row, and {owner} is for {its_passes}; a map for a single pass is "
-            f"wrong for an average of passes, and the reverse. Make matching logits with `calibserve collect`; "
-            f"`--no-dropout` makes it, and the service, run a single pass"
-        )

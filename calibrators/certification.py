@@ -52,7 +52,9 @@ def loosest_certified(tally: Tally, max_error: float, hidden_flags: float = 0) -
         limit *= 1 - hidden_flags / np.maximum(least_share, hidden_flags)
     p_values = bdtr(tally.wrong, tally.accepted, limit)
 
-    first_share = max(2 * _rows_to_pass(0, max_error) / tally.rows, 3 * hidden_flags)
+    # Start with twice the rows that a test needs, so that it can bear an error, unless that would be most of the rows.
+    needed_share = _rows_to_pass(0, max_error) / tally.rows
+    first_share = max(min(2 * needed_share, max(1.15 * needed_share, 0.5)), 3 * hidden_flags)
     starts = _starts(first_share, len(p_values))
     loosest, level = None, 0.0
     for index, p_value in enumerate(p_values.tolist()):
@@ -84,7 +86,9 @@ def rows_to_certify(tally: Tally, expected_wrong: NDArray[np.float64], max_error
         if count and rate < max_error
     ]
     # If no threshold looks good enough, only images surer than all of these could pass, and those are rare.
-    return max(min([*needs, _rows_to_pass(0, max_error) * tally.rows]), 1.5 * tally.rows)
+    least = min([*needs, _rows_to_pass(0, max_error) * tally.rows])
+    # The best-looking threshold flatters the rows, and each start of the tests has only part of the risk.
+    return 2 * max(least, tally.rows)
 
 
 def _rows_to_pass(rate: float, max_error: float) -> float:

@@ -89,10 +89,3 @@ def is_more_homogenous(after: Tensor, before: Tensor, tolerance: float = 1e-12) 
     upper_lose = above(before - after, torch.inf) > -tolerance
     stay_ahead = after.cummax(-1).values < above(after, torch.inf) + tolerance
     return (is_cut_off & lower_gain & upper_lose & stay_ahead).any(-1)
-
-
-def recalibrate(logits: Tensor, map_: Any, approach: Any) -> Scored:
-    """It has moved to `recalibration`, and stays here until the evaluation imports it from there."""
-    from .recalibration import recalibrate as moved
-
-    return moved(logits, map_, approach)

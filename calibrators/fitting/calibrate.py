@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..calibration import REFERENCE_POINTS, Calibration, allowed_approaches
+from ..calibration import REFERENCE_POINTS, Calibration
 from ..files.checks import Array
 from ..maps import Map
 from ..novelty import Novelty, fit_novelty
 from ..profile import Profile
+from ..suitability import allowed_approaches
 from ..validation_set import ValidationSet
 from .certifier import Certifier
 from .fitter import Method

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from ..approaches import Approach
-from ..calibration import UNCALIBRATED, Calibration, HeldOut, allowed_approaches
+from ..calibration import UNCALIBRATED, Calibration, HeldOut
 from ..errors import DataError
 from ..maps import IDENTITY
 from ..quality import Figures, losses, measure
 from ..recalibration import Recalibration
+from ..suitability import allowed_approaches
 from ..validation_set import ValidationSet
 from .calibrate import calibrate
 from .class_terms import fit_class_terms
@@ -103,7 +104,7 @@ def _nll_change(after: Tensor, before: Tensor, labels: Tensor) -> tuple[float, f
 def _head_start(parameters: int, rows: int) -> float:
     """What an equally good rival can gain by having seen more rows than the trial fit, or the held-out rows themselves.
 
-    With k parameters between the two fits, that is about χ²ₖ / rows nats. This is its mean plus two standard deviations.
+    With k parameters in the two fits, that is about χ²ₖ / rows nats. This is its mean plus two standard deviations.
     Priors hold a shift or per-class terms well below it, so without a cap they would let clearly worse fits pass.
     """
     return min((parameters + 2 * math.sqrt(2 * parameters)) / rows, _MAX_HEAD_START)

@@ -120,8 +120,8 @@ def _notes(calibration: Calibration, policy: Policy) -> list[str]:
     if calibration.per_class_gain:
         notes.append(
             f"Per-class terms would lower the held-out NLL by {calibration.per_class_gain:.3f}. To add them, refit "
-            f"with per-class terms on (per_class=true, or --per-class). They can change the predicted class, and they learn the class mix of "
-            f"these rows, so use them only if your traffic has the same mix."
+            f"with per-class terms on (per_class=true, or --per-class). They can change the predicted class, and they "
+            f"learn the class mix of these rows, so use them only if your traffic has the same mix."
         )
     if calibration.normalised:
         notes.append(

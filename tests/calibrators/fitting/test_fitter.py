@@ -5,15 +5,32 @@ import numpy as np
 import pytest
 import torch
 
-from calibserve.calibrators import METHODS, Approach, DataError, fit, fit_map, measure, read_validation
+from calibserve.calibrators import (
+    METHODS,
+    Approach,
+    DataError,
+    ValidationSet,
+    fit,
+    fit_map,
+    measure,
+    read_validation,
+    recalibrate,
+    run_trial,
+)
+from calibserve.calibrators.fitting.fitter import MAP_METHODS, Fitter
+from calibserve.calibrators.quality import losses
 from support.data import synthetic
 
 REAL = ["cifar100-resnet20", "cifar100-repvgg-a2", "cifar10-vgg19", "cifar100-dropout"]
 
 
 def nll(logits, labels, method, approach, **options):
-    probabilities = fit(logits, labels, method, [approach], **options).predict(np.asarray(logits)).probabilities
-    return -np.log(probabilities[np.arange(len(labels)), labels]).mean()
+    return nll_of(fit_map(logits, labels, method, approach, **options), logits, labels, approach)
+
+
+def nll_of(map_, logits, labels, approach):
+    probabilities = recalibrate(torch.as_tensor(logits), map_, approach).probabilities
+    return losses(probabilities, torch.as_tensor(labels)).mean().item()
 
 
 @pytest.mark.parametrize("name", REAL)
@@ -38,9 +55,8 @@ def test_the_spline_halves_the_ece_of_ts_and_beats_the_nll_of_sp_ts(test_data):
         for method, total in totals.items():
             pooled = torch.empty(len(data), data.classes, dtype=torch.float64)
             for held in (fold == k for k in range(5)):
-                pooled[held] = (
-                    fit(data.logits[~held], data.labels[~held], method, [3]).predict(data.logits[held]).probabilities
-                )
+                map_ = fit_map(data.logits[~held], data.labels[~held], method)
+                pooled[held] = recalibrate(data.logits[held], map_, 3).probabilities
             figures = measure(pooled, data.labels)
             total += figures.ece, figures.nll
     assert totals["spline"][0] <= totals["ts"][0] / 2
@@ -85,7 +101,7 @@ def test_the_shift_learns_where_each_rows_knee_is(method, approach):
 
 
 def test_the_float_type_and_the_container_do_not_matter():
-    logits, labels = synthetic()
+    logits, labels = synthetic(400)
     half = logits.astype(np.float16)
     expected = fit(half.astype(np.float32), labels)
     for given in (half, half.astype(np.float64), half.astype(">f4"), torch.tensor(half), half.tolist()):
@@ -104,6 +120,43 @@ def test_a_rare_class_that_is_never_predicted_is_not_taken_for_chance():
     random = np.random.default_rng(0)
     z = np.stack([np.zeros(20_000), np.minimum(random.normal(-4, 1, 20_000), -0.1)], 1)
     assert fit_map(z, (z + random.gumbel(size=z.shape)).argmax(1), "ts").t == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("approach", [Approach.DIRECT, Approach.LOCATION_SHIFT])
+@pytest.mark.parametrize(("scale", "offset", "seed"), [(10, 0, 0), (40, 0, 1), (40, 300, 2), (100, -50, 3)])
+def test_a_method_is_never_worse_than_its_special_case_on_large_logits(scale, offset, seed, approach):
+    logits, labels = map(torch.tensor, synthetic(400, 4, 10, seed=seed))
+    logits = logits * scale + offset
+    fitter = Fitter(logits, labels)
+    found = {method: nll_of(fitter.fit(method, approach), logits, labels, approach) for method in MAP_METHODS}
+    for method, special in [("sp-u", "sp-1"), ("sp-u", "sp-ts"), ("sp-ts", "ts"), ("spline", "ts")]:
+        assert found[method] <= found[special] + 1e-4, (method, special)
+
+
+def test_sp_ts_leaves_its_start_where_the_passes_are_far_apart(test_data):
+    """A multi-start Nelder-Mead search reaches 5.5105 here, against 5.5586 for `ts`."""
+    data = read_validation(test_data / "logits" / "cifar100-dropout.npz")
+    assert nll(25 * data.logits[:600, :4], data.labels[:600], "sp-ts", 2) < 5.5105 + 1e-3
+
+
+def rare(rows, positives, classes, seed):
+    """Class 0 is nearly everything. The logits are twice the true log-odds, so the best T is near 0.5."""
+    random = np.random.default_rng(seed)
+    labels = np.zeros(rows, int)
+    labels[:positives] = 1 + np.arange(positives) % (classes - 1)
+    evidence = 2 * (random.normal(size=(rows, classes)) + 2 * np.eye(classes)[labels]) - 2
+    evidence[:, 0] = -np.log(positives / (classes - 1) / (rows - positives))
+    return 2 * evidence, labels
+
+
+@pytest.mark.parametrize(("rows", "positives", "classes"), [(1000, 15, 2), (2000, 20, 2), (1000, 15, 6)])
+def test_rare_classes_are_fitted_and_shuffled_ones_are_refused(rows, positives, classes):
+    for seed in range(10):
+        logits, labels = rare(rows, positives, classes, seed)
+        assert fit_map(logits, labels, "ts").t == pytest.approx(0.5, abs=0.15)
+        with pytest.raises(DataError, match="unrelated"):
+            fit_map(logits, np.random.default_rng(seed).permutation(labels), "ts")
+    assert run_trial(ValidationSet.of(logits, labels)).calibration.rows == rows
 
 
 def spoiled(logits, value):
@@ -153,6 +206,13 @@ def test_probabilities_are_fitted_only_where_that_is_the_same_fit():
             fit(given, labels, approaches=[1])
     with pytest.raises(DataError, match="exact zero"):
         fit(probabilities.half(), labels)
+
+
+def test_a_shift_with_no_method_named_is_that_of_sp_ts():
+    logits, labels = synthetic(300)
+    calibration = fit(logits, labels, shift=True)
+    assert calibration.method == "sp-ts"
+    assert calibration.maps[3] == fit_map(logits, labels, shift=True) == fit_map(logits, labels, "auto", shift=True)
 
 
 def test_options_are_checked():
