@@ -45,7 +45,7 @@ def read_validation(
         if "maps" in entries:
             raise DataError("this is a fitted calibration, not validation logits; upload it to /admin/calibrations")
         if labels is None and BARE in entries:
-            raise DataError("the file holds one array; give the labels too, as the part `labels` or with --labels")
+            raise DataError("the file holds one array; give the labels too, in a second file (--labels FILE)")
         logits = _pick(entries, LOGIT_KEYS, "logits")
         targets = as_label_array(_pick(label_entries, LABEL_KEYS, "labels"))
         array, names = _as_logit_array(logits, targets, class_names or _texts(entries, "classes"), classes)
@@ -122,7 +122,11 @@ def _pick(entries: Entries, keys: Sequence[str], what: str) -> Any:
     if len(found) > 1:
         raise DataError(f"both {found[0]!r} and {found[1]!r} could be the {what}; name one of them {what!r}")
     if not found:
-        held = [name[:40] for name in entries][:8]
+        if what == "logits" and list(entries) == ["labels"]:
+            raise DataError(
+                "the file has no logits, as it holds no table of numbers; if it lists images, collect their logits"
+            )
+        held = ", ".join(name[:40] for name in list(entries)[:8]) or "nothing that we can use"
         raise DataError(f"the file has no {what}: it holds {held}; use one of the names {', '.join(keys)}")
     return entries[found[0]]()
 
@@ -141,7 +145,7 @@ def _text(entries: Entries, key: str) -> str | None:
 def _stated_layout(entries: Entries, asked: Layout | None) -> Layout | None:
     stated = _text(entries, "layout")
     if stated is not None and asked not in (None, stated):
-        raise DataError(f"the file states its layout as {stated[:10]}, not {asked}; leave `layout` out")
+        raise DataError(f"the file states its own axis order, {stated[:10]}, so do not choose the layout {asked}")
     layouts: dict[str, Layout] = {each: each for each in get_args(Layout)}
     if (chosen := stated or asked) is not None and chosen not in layouts:
         raise DataError(f"unknown layout {chosen[:10]!r}; use NLC, LNC or NCL")
@@ -167,8 +171,8 @@ def _settle_layout(shape: Sequence[int], labels: NDArray[Any], classes: int | No
 def _only(layouts: Sequence[Layout], shape: Sequence[int]) -> Layout:
     if len(layouts) > 1:
         raise DataError(
-            f"logits shaped {list(shape)} could be {' or '.join(layouts)} (N rows, L passes, C classes); state which "
-            f"with `layout`"
+            f"logits shaped {list(shape)} could be {' or '.join(layouts)} (N rows, L passes, C classes); choose the "
+            f"layout (the axis order) yourself"
         )
     return layouts[0] if layouts else "NLC"
 

@@ -8,7 +8,6 @@ from PIL import Image
 
 from ..errors import ModelError
 from .decoding import FORMATS, other_format
-from .pixels import to_pixels
 
 # The second line's formats are not read. They are listed so that such a file is reported and not skipped in silence.
 _SUFFIXES = frozenset(
@@ -16,8 +15,6 @@ _SUFFIXES = frozenset(
     | {".heic", ".heif", ".jxl", ".jp2", ".ppm", ".pgm", ".dcm"}
 )
 _CLUTTER = frozenset({"__MACOSX", "__pycache__", "@eaDir", "Thumbs.db", "desktop.ini"})
-
-read_image = to_pixels
 
 
 def find_images(folder: Path) -> list[Path]:

@@ -79,7 +79,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = command("evaluate", "compare every method and approach over seeded splits")
     _add_validation_set(evaluate)
-    _add_settings(evaluate, SamplerSettings)
+    _add_settings(evaluate, PredictSettings, without=("store", "name", "calibration"))
     evaluate.add_argument(
         "--ood", action="append", default=[], metavar="NAME=PATH", help="foreign images or their logits; may repeat"
     )

@@ -171,7 +171,7 @@ def test_an_open_order_is_asked_for_and_a_stated_one_is_kept(read):
     assert_holds(read(swapped, layout="NCL"), square)
     stated = npz(logits=square, labels=LABELS, layout="NLC")
     assert_holds(read(stated), square)
-    with pytest.raises(DataError, match="states its layout"):
+    with pytest.raises(DataError, match="states its own axis order"):
         read(stated, layout="NCL")
 
 
@@ -209,6 +209,7 @@ REFUSED = {
         logits=npy(LOGITS).replace(b"(60, 4, 5), }" + b" " * 9, b"(60000000000, 4, 5), }"), labels=npy(LABELS)
     ),
     "no labels": npz(logits=LOGITS),
+    "no table of numbers": "hello",
     "give the labels too": npy(LOGITS),
     "could be the logits": npz(scores=LOGITS, predictions=LOGITS, labels=LABELS),
     "have 3 classes": npz(logits=LOGITS[..., :3], labels=LABELS),
