@@ -120,6 +120,20 @@ def test_an_upload_that_never_arrived_is_reported_as_making_no_version(page):
     expect(page.locator("#refit-status")).to_contain_text("No version has come from “small.npz”")
 
 
+def test_a_refusal_names_the_file_and_is_not_written_for_programmers(page):
+    logits, labels = synthetic(rows=300)
+    unlock(page)
+    page.select_option("[name=layout]", "LNC")
+    for name, content, words in [
+        ("notes.txt", b"hello", "no table of numbers"),
+        ("stated.npz", npz(logits=logits, labels=labels, layout="NLC"), "its own axis order"),
+        ("bare.npy", npy(logits), "in a second file"),
+    ]:
+        refit(page, file(name, content))
+        expect(page.locator("#refit-status")).to_have_text(re.compile(f"^No version was made from “{name}”.*{words}"))
+        assert not re.search(r"`|\['", page.inner_text("#refit-status"))
+
+
 def test_a_rewritten_file_is_named_and_can_be_chosen_again_and_labels_can_be_removed(page, tmp_path):
     status, path, (logits, labels) = page.locator("#refit-status"), tmp_path / "rows.npz", synthetic(rows=300)
     unlock(page)
