@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ...calibrators import Calibration, DataError, ValidationSet
-from ...calibrators.calibration import check_shape, is_shift_invariant
+from ...calibrators.suitability import check_shape, is_shift_invariant
 from ...models.sampling.sampler import Sampler
 from ..served_model import ServedModel
 

@@ -11,9 +11,9 @@ from numpy.lib.format import MAGIC_PREFIX
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
-from ....calibrators.calibration import check_shape
 from ....calibrators.files.arrays import read_npy
 from ....calibrators.files.checks import as_logits
+from ....calibrators.suitability import check_shape
 from ....models.sampling.sampler import Sampler
 from ...calibration.reports import version_report
 from ...inference.answer import Answer, to_json
