@@ -7,11 +7,13 @@ import pytest
 import torch
 from torch import nn
 
+from calibserve.models.engines.openvino_cpu import has_bfloat16
 from calibserve.models.engines.selection import disagreement
 from calibserve.models.hardware import has_fast_bfloat16
 from calibserve.models.quantization.statistics import write_quantization
 from calibserve.models.quantization.tuning import measure_inputs
 from calibserve.models.sampling.graph_export import export_graph
+from calibserve.models.sampling.sampler import MAX_ELEMENTS
 from support import ROOT
 from support.networks import PIXELS, sample, with_module
 from support.server import clean_environment
@@ -21,6 +23,14 @@ DEFAULTS = {"engine": "auto", "precision": "auto"}
 
 def network():
     return with_module(nn.Dropout(0.3))
+
+
+@pytest.fixture(scope="module")
+def int8_file(tmp_path_factory):
+    graph = export_graph(sample(network(), engine="plain").network)
+    file = tmp_path_factory.mktemp("int8") / "int8.json"
+    write_quantization(measure_inputs(graph, torch.from_numpy(PIXELS)), file)
+    return file
 
 
 @pytest.mark.filterwarnings("error::DeprecationWarning", "error::FutureWarning")
@@ -36,6 +46,16 @@ def test_the_default_gives_the_same_bits_in_any_batch_and_with_any_threads():
     command = sample(network(), **DEFAULTS, threads=1, expected_images=1)
     for actual, expected in zip(command(PIXELS[4:5]), samples, strict=True):
         assert torch.equal(actual, expected[4:5])
+
+
+@pytest.mark.parametrize("in_int8", [False, True])
+def test_passes_that_do_not_fit_in_one_graph_run_in_windows(monkeypatch, int8_file, in_int8):
+    monkeypatch.setitem(MAX_ELEMENTS, "cpu", 256)  # Four passes at a time.
+    chunked = sample(network(), int8_file if in_int8 else None, engine="openvino", precision="auto")
+    assert len(chunked._chosen.engine.chunking.windows) == 2
+    assert (chunked.precision == "float32") == (not in_int8 and not has_bfloat16())
+    assert disagreement(chunked(PIXELS), sample(network(), engine="plain")(PIXELS)) < 0.05
+    assert torch.equal(chunked(PIXELS[4:5]).logits, chunked(PIXELS).logits[4:5])
 
 
 def test_few_images_take_the_plain_path_in_float32():
@@ -63,25 +83,23 @@ print(json.dumps({
 
 
 @pytest.fixture(scope="module")
-def fresh_process(tmp_path_factory):
+def fresh_process(tmp_path_factory, int8_file):
     """A process with an empty home folder, on a processor limited to AVX2, which has neither bfloat16 nor VNNI."""
-    home, file = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("int8") / "int8.json"
-    graph = export_graph(sample(network(), engine="plain").network)
-    write_quantization(measure_inputs(graph, torch.from_numpy(PIXELS)), file)
+    home = tmp_path_factory.mktemp("home")
     environment = clean_environment(HOME=str(home), XDG_CACHE_HOME=str(home), ONEDNN_MAX_CPU_ISA="AVX2")
     environment.pop("CI", None)  # OpenVINO's telemetry keeps quiet where this is set.
-    command = [sys.executable, "-c", ON_AN_OLD_PROCESSOR, file]
-    return json.loads(subprocess.check_output(command, cwd=ROOT / "tests", env=environment)), home, file
+    command = [sys.executable, "-c", ON_AN_OLD_PROCESSOR, int8_file]
+    return json.loads(subprocess.check_output(command, cwd=ROOT / "tests", env=environment)), home
 
 
 def test_nothing_connects_out_or_writes_to_the_home_folder(fresh_process):
-    report, home, _ = fresh_process
+    report, home = fresh_process
     assert (report["connections"], report["telemetry"], list(home.iterdir())) == ([], [], [])
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the limit is for x86 processors")
-def test_an_old_processor_takes_float32_and_gives_an_int8_model_the_same_answers(fresh_process):
-    report, _, file = fresh_process
+def test_an_old_processor_takes_float32_and_gives_an_int8_model_the_same_answers(fresh_process, int8_file):
+    report, _ = fresh_process
     assert report["precisions"] == ["float32", "int8"]
-    here = sample(network(), file, engine="openvino")(PIXELS).logits
+    here = sample(network(), int8_file, engine="openvino")(PIXELS).logits
     assert (torch.tensor(report["logits"]) - here).abs().mean() < 1e-3 * here.std()
