@@ -25,10 +25,7 @@ def in_chunks(work: Callable[[slice], Sequence[A]], array: A) -> Sequence[A]:
     first: Sequence[Any] = work(slice(0, size))
     if size >= len(array):
         return first
-    xp = namespace(array)
-    joined: list[Any] = [
-        xp.empty((len(array), *each.shape[1:]), dtype=each.dtype, device=each.device) for each in first
-    ]
+    joined = [_with_rows(piece, len(array)) for piece in first]
 
     @torch.inference_mode()  # If the caller is in inference mode, other threads can write to `joined` only in it too.
     def fill(start: int) -> None:
@@ -54,3 +51,8 @@ def chunk_rows(array: A) -> int:
 
 def _is_on_cpu(array: A) -> bool:
     return not isinstance(array, Tensor) or array.is_cpu
+
+
+def _with_rows(part: Any, rows: int) -> Any:
+    """An uninitialised array like `part`, with this many rows."""
+    return namespace(part).empty((rows, *part.shape[1:]), dtype=part.dtype, device=part.device)

@@ -48,7 +48,7 @@ def choose_recipe(logits: Tensor, labels: Tensor, per_class: bool, try_temperatu
     rows = torch.from_numpy(order).to(labels.device)
     logits, labels = logits[rows], labels[rows]
     try:
-        method, logs = _choose_map(logits, labels)
+        method, logs = _choose_map(logits, labels, prefer_simple=not per_class)
     except DataError:
         return Recipe("ts", per_class=per_class)
     if not try_temperature:
@@ -59,8 +59,11 @@ def choose_recipe(logits: Tensor, labels: Tensor, per_class: bool, try_temperatu
     return Recipe(method, per_class=per_class, image_temperature=_is_worth_a_temperature(logs, tempered, labels))
 
 
-def _choose_map(logits: Tensor, labels: Tensor) -> tuple[MapMethod, Tensor]:
-    """The method, and each row's log-probabilities from a fit of it that left the row out."""
+def _choose_map(logits: Tensor, labels: Tensor, prefer_simple: bool) -> tuple[MapMethod, Tensor]:
+    """The method, and each row's log-probabilities from a fit of it that left the row out.
+
+    Beside per-class terms a map's few parameters count for nothing, so there is then no reason to prefer a simple one.
+    """
     folds = [
         (Fitter(logits[seen], labels[seen], is_part=True).rough(), logits[held, 0].double())
         for seen, held in _folds(labels, _MAP_FOLDS)
@@ -70,8 +73,9 @@ def _choose_map(logits: Tensor, labels: Tensor) -> tuple[MapMethod, Tensor]:
         return torch.cat([log_softmax(fitter.fit(method, Approach.EQUIVALENT_LOGIT)(x)) for fitter, x in folds])
 
     losses = {method: _losses(held_out(method), labels, 1) for method in _SIMPLEST_FIRST}
-    best = min(losses.values(), key=lambda each: each.mean().item())
-    method = next(method for method, each in losses.items() if not _is_clear(*_gain(each, best)))
+    method = best = min(losses, key=lambda each: losses[each].mean().item())
+    if prefer_simple:
+        method = next(each for each in losses if not _is_clear(*_gain(losses[each], losses[best])))
     return method, held_out(method)
 
 
