@@ -3,6 +3,7 @@
 The shipped calibration was fitted on the first 80 test images of each class. Every figure comes from the other 20.
 """
 
+import subprocess
 import sys
 from functools import cache
 
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from foreign_images import foreign_images
 from harness import collected, data_folder, real_images, show
+from servers import COMMAND
 
 from calibserve.calibrators import Calibration, auroc, measure, read_validation
 from calibserve.calibrators.files.validation import read_unlabelled_set
@@ -120,6 +122,13 @@ def peers():
     return sorted(map(row, scores), key=lambda each: each["mean missed %"])
 
 
+def paper():
+    """The paper's protocol, through `calibserve evaluate`. It takes as long as the rest, so it runs only when named."""
+    validation, svhn = collected("cifar100-test"), collected("svhn")
+    report = validation.with_name("report.html")
+    subprocess.run([COMMAND, "evaluate", validation, "--ood", f"svhn={svhn}", "--report", report], check=True)
+
+
 if __name__ == "__main__":
     parts = {
         "bundled": ("The bundled model and calibration on 2,000 unseen images, with the default settings", bundled),
@@ -127,4 +136,7 @@ if __name__ == "__main__":
         "peers": ("Detectors fitted on the same 8,000 images, each set to flag 5% of the unseen ones", peers),
     }
     for name in sys.argv[1:] or parts:
-        show(parts[name][0], list(parts[name][1]()))
+        if name == "paper":
+            paper()
+        else:
+            show(parts[name][0], list(parts[name][1]()))
