@@ -12,7 +12,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..approaches import Approach
-from ..calibration import allowed_approaches
 from ..errors import DataError
 from ..fitting.fitter import METHODS, SOFTPLUS_METHODS, Method
 from ..fitting.recalibrations import RecalibrationFitter
@@ -21,6 +20,7 @@ from ..prediction import DEFAULT_POLICY, Policy
 from ..quality import reliability
 from ..recalibration import Recalibration
 from ..scores import Scored
+from ..suitability import allowed_approaches
 from ..validation_set import UnlabelledSet, ValidationSet
 from .decisions import Split, measure_decisions
 from .figures import split_figures

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...calibrators import METHODS, evaluate
+from ...calibrators import METHODS, Policy, evaluate
 from ...calibrators.evaluation.report import render_report, render_text
 from ...calibrators.evaluation.results import HELD_OUT
 from ...calibrators.files.atomic import atomic_write
@@ -18,7 +18,9 @@ def run(args: Namespace) -> None:
     paths = _named_paths(args.ood)
     check_writable(args.report, args.file, args.labels, *paths.values())
     data, ood = load_sets(args, paths)
-    evaluation = evaluate(data, ood, methods=args.method or METHODS, splits=args.splits, shift=args.shift)
+    policy = Policy(**args.settings.model_dump(include={"max_error", "coverage", "ood_percentile"}))
+    methods = args.method or METHODS
+    evaluation = evaluate(data, ood, methods=methods, splits=args.splits, shift=args.shift, policy=policy)
     print(json.dumps(evaluation.as_json()) if args.json else render_text(evaluation))
     if args.report:
         with atomic_write(args.report) as file:

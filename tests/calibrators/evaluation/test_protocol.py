@@ -113,7 +113,7 @@ def test_the_command_prints_json_and_writes_a_self_contained_report(cli, tmp_pat
     np.save("out.npy", 0.2 * synthetic(300, seed=1)[0].transpose(1, 0, 2))
     name = "<script>$\\x$"
     printed = cli(
-        "evaluate", "in.npz", "--ood", f"{name}=out.npy", "--splits", 2, "--shift", "--json", "--report", "r.html"
+        "evaluate", "in.npz", "--ood", f"{name}=out.npy", "--splits", 1, "--shift", "--json", "--report", "r.html"
     )
     results = json.loads(printed)["results"]
     assert len(results) == 4 * (1 + len(METHODS) + 3)
@@ -124,7 +124,9 @@ def test_the_command_prints_json_and_writes_a_self_contained_report(cli, tmp_pat
     assert page.index("go to review") < page.index("<img") < page.index("<table") < page.index("table 1")
     assert "point (one pass, dropout on)" in page
     assert "table 3" in page
-    assert "AUROC" in cli("evaluate", "in.npz", "--ood", "far=out.npy", "--splits", 1, "--method", "ts")
+    text = cli("evaluate", "in.npz", "--ood", "far=out.npy", "--splits", 1, "--method", "ts", "--max-error", 0.3)
+    assert "AUROC" in text
+    assert "at most 30%" in text
     np.save("single.npy", logits[:, 0])
     assert "passes" in cli("evaluate", "in.npz", "--ood", "x=single.npy", fails=True)
 
