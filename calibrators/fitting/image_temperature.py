@@ -13,8 +13,8 @@ from .optimiser import Quadratic, Vector, minimise
 # The loss is the NLL plus this many times the log-loss of the claim "the top class is right". That claim is what the
 # confidence and the ECE are about. The NLL alone is mostly about the classes further down.
 TOP_CLASS_WEIGHT = 15.0
-# The precision of a normal prior on each standardised slope, and on the bias.
-_STIFFNESS = 1500.0
+# The precision of a normal prior on each standardised slope and on the bias: each is expected to be about 0.01.
+_STIFFNESS = 10_000.0
 # The pieces hold equally many rows. They stop short of the last few at each end, where too little is known.
 _KNOT_QUANTILES = np.linspace(0.005, 0.995, 13)
 _TOLERANCE = 3e-4

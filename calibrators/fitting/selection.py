@@ -91,7 +91,7 @@ def _folds(labels: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
 
 
 def _is_worth_a_temperature(before: Tensor, after: Tensor, labels: Tensor) -> bool:
-    """Whether it clearly lowers the loss, or else lowers the ECE by more than the ECE's noise and is not clearly worse.
+    """Whether it clearly lowers the loss, or else lowers the ECE by more than the ECE's noise at no visible cost in loss.
 
     The loss alone would miss it where the confidence is off by a point or two, which a log-loss barely notices.
     """
@@ -100,7 +100,7 @@ def _is_worth_a_temperature(before: Tensor, after: Tensor, labels: Tensor) -> bo
     confidence = before.amax(1).exp()
     ece_noise = math.sqrt((1 - 2 / math.pi) * (confidence * (1 - confidence)).sum().item()) / len(labels)
     ece_gain = measure(before.exp(), labels).ece - measure(after.exp(), labels).ece
-    return _is_clear(gain, error) or (ece_noise < min(ece_gain, _MAX_ECE_NOISE) and not _is_clear(-gain, error))
+    return _is_clear(gain, error) or (ece_noise < min(ece_gain, _MAX_ECE_NOISE) and gain > -error)
 
 
 def _gain(before: Tensor, after: Tensor) -> tuple[float, float]:
