@@ -73,8 +73,12 @@ def _flags(decisions: Decisions) -> str:
     ordinary = f"{percent(decisions.held_out_flagged)} of ordinary images"
     if not decisions.ood:
         return f"The service flags {ordinary} as unfamiliar. No foreign images were given to test the flag on."
-    foreign = ", ".join(f"{percent(each.scores['novelty'].flagged)} of {name}" for name, each in decisions.ood.items())
+    foreign = _listed([f"{percent(each.scores['novelty'].flagged)} of {name}" for name, each in decisions.ood.items()])
     sentence = f"The service flags {foreign} as unfamiliar, against {ordinary}."
     if bare := [name for name, each in decisions.ood.items() if each.detector == "logits"]:
-        sentence += f" For {', '.join(bare)} it had only logits; files from `calibserve collect` let it catch more."
+        sentence += f" For {_listed(bare)} it had only logits; files from `calibserve collect` let it catch more."
     return sentence
+
+
+def _listed(items: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), items[-1])))
