@@ -42,7 +42,7 @@ pins: install
 	.venv-peers/bin/pip install -e . -r benchmarks/peers.txt
 	touch $@
 
-benchmark: $(addprefix benchmark-,sampler monte_carlo fitting calibration serving overload interfaces quality gate drift audit)
+benchmark: $(addprefix benchmark-,sampler precision monte_carlo fitting calibration serving overload interfaces quality novelty gate drift audit)
 
 benchmark-%: .venv-peers/.installed
 	.venv-peers/bin/python benchmarks/$*.py
