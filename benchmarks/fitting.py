@@ -70,7 +70,7 @@ def against_the_recipe():
             "recipe, s": theirs,
             "fit_map, s": ours["map"],
             "×": theirs / ours["map"],
-            "with percentiles, s": ours["all"],
+            "the whole of fit, s": ours["all"],
             "NLL less the recipe's at 2,000 × 20": our_nll(*small, "sp-ts", approach)
             - recipe(*small, approach, STEPS[approach])[1],
         }

@@ -23,16 +23,12 @@ from .fitting.fitter import MapMethod, Method
 from .guarantees import AcceptRule, Guarantees
 from .maps import IDENTITY, Map
 from .novelty import Novelty
-from .prediction import DEFAULT_POLICY
-from .prediction import Policy as Policy
-from .prediction import Prediction as Prediction
+from .prediction import DEFAULT_POLICY, Policy, Prediction
 from .profile import Profile
 from .quality import Figures
 from .recalibration import Recalibration
 from .serving import serve
-from .suitability import allowed_approaches as allowed_approaches
-from .suitability import check_shape as check_shape
-from .suitability import is_shift_invariant as is_shift_invariant
+from .suitability import check_shape, is_shift_invariant
 
 # This many of the validation rows' scores are kept, evenly spaced by rank, so a percentile is exact to 0.001.
 REFERENCE_POINTS = 1000

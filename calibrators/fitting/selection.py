@@ -91,7 +91,7 @@ def _folds(labels: Tensor, count: int) -> list[tuple[Tensor, Tensor]]:
 
 
 def _is_worth_a_temperature(before: Tensor, after: Tensor, labels: Tensor) -> bool:
-    """Whether it clearly lowers the loss, or else lowers the ECE by more than the ECE's noise at no visible cost in loss.
+    """Whether it clearly lowers the loss, or else lowers the ECE by more than its noise at no visible cost in loss.
 
     The loss alone would miss it where the confidence is off by a point or two, which a log-loss barely notices.
     """
