@@ -26,7 +26,7 @@ MIN_IMAGES = 50
 # The gate compares uploads with more images than the window holds. Their logits are bounded to 32 MiB.
 _KEPT_IMAGES, _KEPT_LOGITS = 8000, 2**23
 # How often one test of one window may raise an alarm on clean traffic, allowing for the reference being a sample too.
-_FOREIGN_CHANCE, _SHIFT_CHANCE = 1e-6, 1e-7
+_FOREIGN_CHANCE, _SHIFT_CHANCE = 3e-7, 1e-7
 # Traffic is foreign when too many images lie above one of these percentiles: more than chance gives, and more than the
 # share beside it, which familiar images of a few unusual classes seldom reach. The highest level sees a few very
 # odd images, and the lowest sees many slightly odd ones.
