@@ -13,8 +13,9 @@ install: .venv/.installed
 run: install
 	$(BIN)/calibserve serve
 
+# The two workers share the cores, so idle threads must sleep rather than spin.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy needs the three folders under one named calibserve, as they are once installed.
 lint: install

@@ -27,7 +27,7 @@ from .prediction import DEFAULT_POLICY, Policy, Prediction
 from .profile import Profile
 from .quality import Figures
 from .recalibration import Recalibration
-from .serving import serve
+from .serving import score_logits
 from .suitability import check_shape, is_shift_invariant
 
 # This many of the validation rows' scores are kept, evenly spaced by rank, so a percentile is exact to 0.001.
@@ -129,7 +129,7 @@ class Calibration(BaseModel):
         """Like `predict`, with no checks: for NumPy logits [N, L, C] that are known to suit this calibration."""
         approach = self.choose(policy.approach)
         rule = self.accept_rule(approach, policy, has_features=features is not None)
-        served = serve(logits, self.recalibration(approach), self.guarantees, rule, policy.coverage)
+        served = score_logits(logits, self.recalibration(approach), self.guarantees, rule, policy.coverage)
         scores = served.entropy, served.variation_ratio, served.mutual_information
         if approach not in self.references:
             return Prediction(served.probabilities, *scores)

@@ -25,7 +25,7 @@ class Served(NamedTuple):
     prediction_set: Values | None = None
 
 
-def serve(
+def score_logits(
     logits: Values, recalibration: Recalibration, guarantees: Guarantees | None, rule: AcceptRule, coverage: float
 ) -> Served:
     """The passes are averaged a few rows at a time. The many small steps after that take many more rows at once."""

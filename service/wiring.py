@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from ..models.hardware import choose_device, usable_threads
@@ -79,9 +78,13 @@ class Service:
         self.store.database.close()
 
     def _repeat(self, seconds: float, chore: Callable[[], object]) -> None:
-        """A chore that finds the store away is simply tried again at its next turn."""
+        """A chore that fails is tried again at its next turn, since predictions can go on without it."""
         while True:
-            with suppress(StoreError):
+            try:
                 chore()
+            except StoreError:
+                pass  # The active version's refresh reports the outage, once.
+            except Exception:
+                log.exception("a background chore failed")
             if self._stopped.wait(seconds):
                 return

@@ -33,7 +33,7 @@ def blocks(page, language):
 def newcomer(real_images, tmp_path_factory):
     """A server, in a folder with the files that the manual speaks of."""
     folder = tmp_path_factory.mktemp("newcomer")
-    Image.open(real_images / "cifar100-test/sunflower/081.png").save(folder / "photo.jpg", quality=95)
+    Image.open(real_images / "cifar100-test/sunflower/085.png").save(folder / "photo.jpg", quality=95)
     for name, files in {"validation": "cifar100-test/*/08?.png", "other-images": "svhn/*/00?.png"}.items():
         for file in real_images.glob(files):
             (folder / name / file.parent.name).mkdir(parents=True, exist_ok=True)

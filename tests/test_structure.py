@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -21,6 +22,13 @@ def test_a_library_imports_nothing_beside_or_above_it(package):
                 assert node.level or not node.module.startswith(outside), path
             elif isinstance(node, ast.Import):
                 assert not any(alias.name.startswith(outside) for alias in node.names), path
+
+
+def test_no_two_public_classes_share_a_name():
+    paths = [path for package in ("calibrators", "models", "service") for path in (ROOT / package).rglob("*.py")]
+    nodes = [node for path in paths for node in ast.parse(path.read_text(encoding="utf-8")).body]
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef) and not node.name.startswith("_"))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_help_does_not_import_torch():

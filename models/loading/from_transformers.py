@@ -50,7 +50,7 @@ def build(config: str) -> nn.Module:
 
 def _import_transformers() -> Any:
     if find_spec("transformers") is None:
-        raise ModelError("this model needs the transformers library; run pip install 'calibserve[transformers]'")
+        raise ModelError("this model needs the transformers library; run pip install transformers")
     transformers = import_module("transformers")
     transformers.logging.disable_progress_bar()
     return transformers

@@ -17,7 +17,7 @@ from ..images.preprocessing import Normalise
 from ..loading.card import CARD_NAME, Card
 from ..loading.saving import LABELS_NAME, WEIGHTS_NAME, write_folder
 from .datasets import TrainingSet, load_training_set
-from .recipes import Recipe
+from .recipes import TrainingRecipe
 
 CHECKPOINT_NAME = "checkpoint.pt"
 
@@ -29,7 +29,7 @@ def train(
     architecture: str,
     arguments: dict[str, Any],
     input_size: int,
-    recipe: Recipe,
+    recipe: TrainingRecipe,
     seed: int,
     device: torch.device,
 ) -> None:
@@ -87,7 +87,7 @@ def _train_epoch(
     network: nn.Module,
     optimiser: torch.optim.Optimizer,
     data: TrainingSet,
-    recipe: Recipe,
+    recipe: TrainingRecipe,
     epoch: int,
     steps: int,
     bar: "tqdm[Any]",

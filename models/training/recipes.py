@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingRecipe:
     epochs: int
     batch_size: int
     learning_rate: float
@@ -44,8 +44,10 @@ class Recipe:
 
 
 RECIPES = {
-    "default": Recipe(
+    "default": TrainingRecipe(
         epochs=30, batch_size=256, learning_rate=0.2, schedule="triangle", rotation_degrees=0, cutout=0.3
     ),
-    "paper": Recipe(epochs=150, batch_size=128, learning_rate=0.1, schedule="steps", rotation_degrees=15, cutout=0),
+    "paper": TrainingRecipe(
+        epochs=150, batch_size=128, learning_rate=0.1, schedule="steps", rotation_degrees=15, cutout=0
+    ),
 }

@@ -15,7 +15,7 @@ from ..calibration.active_version import ActiveVersion
 from ..errors import StoreError
 from ..inference.options import ResolvedOptions
 from ..monitoring.prometheus import Prometheus
-from .sample import AuditSample, Draw
+from .sample import AuditSample, DrawnImage
 
 _MAX_WAITING_BYTES = 64 * 2**20
 _BYTES_A_DRAW = 2**10  # What a waiting draw takes besides its outputs.
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 class Drawer:
     def __init__(self, share: float, sample: AuditSample, active: ActiveVersion, prometheus: Prometheus) -> None:
         self._share, self._sample, self._active, self._prometheus = share, sample, active, prometheus
-        self._waiting: list[Draw] = []
+        self._waiting: list[DrawnImage] = []
         self._waiting_bytes = 0
         self._last_drawn = 0.0
         self._can_write = True
@@ -72,7 +72,7 @@ class Drawer:
                 return None
             self._last_drawn = max(time.time(), self._last_drawn + 1e-6)  # The time also gives the draws' order.
             answer |= {"id": audit_id, "size": size, "drawn": self._last_drawn}
-            self._waiting.append(Draw(answer, {"id": audit_id, **outputs}))
+            self._waiting.append(DrawnImage(answer, {"id": audit_id, **outputs}))
             self._waiting_bytes += size + _BYTES_A_DRAW
         return audit_id
 

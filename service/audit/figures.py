@@ -42,7 +42,7 @@ class AuditFigures:
     note: str | None = None
 
 
-class Guarantees(NamedTuple):
+class GuaranteeState(NamedTuple):
     are_broken: bool
     steady_since: float
     """The time since which they have been in their present state; 0 if that has never changed."""
@@ -64,7 +64,7 @@ def measure_answers(labelled: Answers, guarantee_broken: bool) -> AuditFigures:
     return AuditFigures(len(labelled), **figures, guarantee_broken=guarantee_broken)
 
 
-def check_guarantees(labelled: Answers) -> Guarantees:
+def check_guarantees(labelled: Answers) -> GuaranteeState:
     """Test one version's answers, each against the error and the coverage that its own request asked for."""
     accepted = [(row.drawn, row.label != row.predicted, row.max_error) for row in labelled if row.accepted]
     with_sets = [(row.drawn, not _is_covered(row), 1 - row.coverage) for row in labelled if row.prediction_set]
@@ -76,7 +76,7 @@ def check_guarantees(labelled: Answers) -> Guarantees:
             finding = watch_rate(failed, allowed, head_start)
             are_broken |= finding.is_broken
             since = max(since, times[finding.changed_at - 1] if finding.changed_at else 0)
-    return Guarantees(are_broken, since)
+    return GuaranteeState(are_broken, since)
 
 
 def labels_are_biased(drawn: Answers) -> bool:

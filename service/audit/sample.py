@@ -23,7 +23,7 @@ _IDS_AT_ONCE = 500
 _answers = audit_answers.c
 
 
-class Draw(NamedTuple):
+class DrawnImage(NamedTuple):
     """One image's rows for the two tables."""
 
     answer: dict[str, Any]
@@ -41,7 +41,7 @@ class AuditSample:
         self._database, self._scope = database, scope
         self._is_ours = _answers.scope == scope
 
-    def add(self, draws: Sequence[Draw]) -> None:
+    def add(self, draws: Sequence[DrawnImage]) -> None:
         """Adding a draw twice is harmless, so a write whose outcome is unknown can be repeated."""
         with self._database.transaction() as connection:
             for some in _in_groups(draws):

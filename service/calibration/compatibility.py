@@ -29,6 +29,12 @@ def stamp(calibration: Calibration, model: ServedModel | None) -> Calibration:
     return calibration.model_copy(update=identity)
 
 
+def accept_file(calibration: Calibration, model: ServedModel | None) -> Calibration:
+    """Check a fitted file, and record the dropout that it is now used with, so that a later change is noticed."""
+    check_calibration(calibration, model)
+    return calibration.model_copy(update={"dropout_digest": model.sampler.dropout_digest}) if model else calibration
+
+
 def check_calibration(calibration: Calibration, model: ServedModel | None) -> None:
     if calibration.method == "none":
         raise DataError("this calibration has method none, so it holds no fit")

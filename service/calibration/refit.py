@@ -15,7 +15,7 @@ from ..audit.labels import RecentLabels
 from ..monitoring.drift import DriftMonitor
 from ..served_model import ServedModel
 from .active_version import ActiveVersion
-from .compatibility import check_calibration, check_same_source, claim_for_model, stamp
+from .compatibility import accept_file, check_same_source, claim_for_model, stamp
 from .gate import Verdict, judge, judge_file
 from .versions import NO_VERSION, Version
 
@@ -31,7 +31,7 @@ class FitOptions:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RefitResult:
     version: Version
     activated: bool
     trial: Trial | None = None
@@ -44,7 +44,7 @@ class Refitter:
     drift: DriftMonitor
     device: torch.device
 
-    def refit(self, source: ValidationSet | RecentLabels, options: FitOptions, activate: Activate) -> Outcome:
+    def refit(self, source: ValidationSet | RecentLabels, options: FitOptions, activate: Activate) -> RefitResult:
         """Fit an uploaded validation set, or the audit sample's labels."""
         data = claim_for_model(source.data if isinstance(source, RecentLabels) else source, self.model)
         rival, over = self._rival(data, activate)
@@ -54,13 +54,15 @@ class Refitter:
         else:
             verdict = judge(trial, data, rival, self.drift.recent(), from_audit=isinstance(source, RecentLabels))
         version, activated = self._store(stamp(trial.calibration, self.model), verdict, activate, over)
-        return Outcome(version, activated, trial)
+        return RefitResult(version, activated, trial)
 
-    def adopt(self, calibration: Calibration, activate: Activate) -> Outcome:
+    def adopt(self, calibration: Calibration, activate: Activate) -> RefitResult:
         """Store a fitted file. It brings no rows, so the gate judges only what the file says of itself."""
-        check_calibration(calibration, self.model)
+        calibration = accept_file(calibration, self.model)
         rival, over = self._rival(calibration, activate)
-        return Outcome(*self._store(calibration, judge_file(calibration, rival, self.drift.recent()), activate, over))
+        return RefitResult(
+            *self._store(calibration, judge_file(calibration, rival, self.drift.recent()), activate, over)
+        )
 
     def _rival(self, given: ValidationSet | Calibration, activate: Activate) -> tuple[Version, int | None]:
         """The version to compare with, and the number that the store calls active at this moment."""

@@ -10,7 +10,7 @@ from ..errors import SetupError
 from ..schema import check_format, create_tables, meta
 from ..served_model import NO_MODEL, ServedModel
 from ..settings import PredictSettings
-from .compatibility import check_calibration
+from .compatibility import accept_file
 from .store import Store
 
 SHIPPED_CALIBRATION = "calibration.json"
@@ -23,7 +23,7 @@ def open_store(url: str, settings: PredictSettings, model: ServedModel | None) -
     given = None
     if settings.calibration:
         try:
-            check_calibration(given := Calibration.load(settings.calibration), model)
+            given = accept_file(Calibration.load(settings.calibration), model)
         except DataError as error:
             raise SetupError(f"cannot use {settings.calibration}: {error}") from None
     create_tables(database := Database(url))
@@ -31,7 +31,7 @@ def open_store(url: str, settings: PredictSettings, model: ServedModel | None) -
     folder = model.sampler.model.folder if model else None
     if folder and (folder / SHIPPED_CALIBRATION).exists() and not store.was_ever_active():
         try:
-            check_calibration(shipped := Calibration.load(folder / SHIPPED_CALIBRATION), model)
+            shipped = accept_file(Calibration.load(folder / SHIPPED_CALIBRATION), model)
         except DataError as error:
             log.warning("not using the model's %s: %s", SHIPPED_CALIBRATION, error)
         else:

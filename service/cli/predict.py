@@ -13,7 +13,7 @@ from ..inference.predictor import Predictor
 from ..served_model import leave_cores_to_the_model
 from .batches import read_batches
 from .outputs import check_writable
-from .results import Result, print_json, print_table, write_csv
+from .results import FileResult, print_json, print_table, write_csv
 
 
 def run(args: Namespace) -> None:
@@ -32,7 +32,7 @@ def run(args: Namespace) -> None:
     print(predictor.source, file=sys.stderr)
     failures = 0
 
-    def results() -> Iterator[Result]:
+    def results() -> Iterator[FileResult]:
         nonlocal failures
         for result in _answer(predictor, options, _files(args.images), count):
             failures += result.answer is None
@@ -53,9 +53,9 @@ def _files(paths: Sequence[Path]) -> Iterator[Path]:
         yield from walk_images(path) if path.is_dir() else [path]
 
 
-def _answer(predictor: Predictor, options: ResolvedOptions, files: Iterator[Path], count: int) -> Iterator[Result]:
+def _answer(predictor: Predictor, options: ResolvedOptions, files: Iterator[Path], count: int) -> Iterator[FileResult]:
     model = predictor.require_model()
     for batch in read_batches(files, count, model.preprocessing, model.sampler.threads):
         answers = iter(predictor.answer_pixels(batch.pixels, options) if len(batch.pixels) else ())
         for file, error in zip(batch.files, batch.errors, strict=True):
-            yield Result(file, None if error else next(answers), error)
+            yield FileResult(file, None if error else next(answers), error)

@@ -22,7 +22,7 @@ _FORMULA, _NUMBER = re.compile(r"\s*[=+\-@]|[\t\r]"), re.compile(r"\d[\d\s.,:/%e
 _WIDEST_NAME, _LONGEST_SET = 60, 8
 
 
-class Result(NamedTuple):
+class FileResult(NamedTuple):
     """A file's answer, or else why it has none."""
 
     file: Path
@@ -35,7 +35,7 @@ class Result(NamedTuple):
         return os.fsencode(self.file).decode(errors="backslashreplace")
 
 
-def print_json(results: Iterable[Result], empty: Answer) -> None:
+def print_json(results: Iterable[FileResult], empty: Answer) -> None:
     """The service's answer, of which `empty` has everything but the predictions."""
     output = sys.stdout.buffer
     output.write(to_json(empty).removesuffix(b"]}"))
@@ -46,7 +46,7 @@ def print_json(results: Iterable[Result], empty: Answer) -> None:
     output.flush()
 
 
-def write_csv(results: Iterable[Result], path: Path) -> None:
+def write_csv(results: Iterable[FileResult], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, _COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
         writer.writeheader()
@@ -57,7 +57,7 @@ def write_csv(results: Iterable[Result], path: Path) -> None:
             writer.writerow({column: _as_text(cell) for column, cell in row.items()})
 
 
-def print_table(results: Iterable[Result], name_width: int) -> None:
+def print_table(results: Iterable[FileResult], name_width: int) -> None:
     width = min(max(name_width, len("image")), _WIDEST_NAME)
     print(f"{'image':{width}}  decision  novelty   entropy  classes; prediction set")
     for result in results:

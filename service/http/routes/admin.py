@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ....calibrators import Calibration, ValidationSet, read_validation
 from ....calibrators.files.validation import Layout
 from ....calibrators.fitting.fitter import Method
-from ...calibration.refit import Activate, FitOptions, Outcome, parse_approaches
+from ...calibration.refit import Activate, FitOptions, RefitResult, parse_approaches
 from ...calibration.reports import version_report
 from ...calibration.store import History
 from ...calibration.versions import Version
@@ -143,7 +143,7 @@ def router(service: Service) -> APIRouter:
     def report(version: Version) -> dict[str, Any]:
         return version_report(version, service.predictor.default_policy)
 
-    def outcome_report(outcome: Outcome) -> dict[str, Any]:
+    def outcome_report(outcome: RefitResult) -> dict[str, Any]:
         service.prometheus.refit("activated" if outcome.activated else "stored")
         log.info("stored calibration version %s: %s", outcome.version.number, outcome.version.reason)
         comparisons = outcome.trial.comparisons if outcome.trial else {}

@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import func, select
 
 from calibserve.service.audit import sample as sample_module
-from calibserve.service.audit.sample import AuditSample, Draw
+from calibserve.service.audit.sample import AuditSample, DrawnImage
 from calibserve.service.database import Database
 from calibserve.service.schema import audit_outputs, create_tables
 
@@ -14,7 +14,7 @@ def draw(name, days_old=0.0, passes=2):
     logits = np.full((passes, 3), len(name), "<f4").tobytes()
     answer = {"id": name, "drawn": time.time() - days_old * 86_400, "version": 1, "classes": 3, "size": len(logits)}
     answer |= {"predicted": 0, "confidence": 0.5, "max_error": 0.05, "coverage": 0.9}
-    return Draw(answer, {"id": name, "logits": logits, "features": b""})
+    return DrawnImage(answer, {"id": name, "logits": logits, "features": b""})
 
 
 def test_the_limits_drop_the_oldest_and_draws_never_push_labels_out(store_url, monkeypatch):

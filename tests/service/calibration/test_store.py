@@ -1,4 +1,4 @@
-"""The store's own rules, and the files of format 1, which every later release must open whole."""
+"""The store's own rules, and the stored files of each format, which every later release must open whole."""
 
 import io
 import json
@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import tarfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -157,3 +158,25 @@ def test_format_1_files_open():
     assert data.fingerprint == calibration.fingerprint == load_model(str(STORED / "model")).fingerprint()
     assert data.digest() == calibration.data_digest
     assert np.mean(calibration.predict(data.logits.numpy()).entropy_percentile) == pytest.approx(0.5, abs=0.02)
+
+
+def test_format_2_opens_and_serves_what_it_served(serve, tmp_path):
+    """Its model and its image are those of format 1."""
+    stored = STORED.with_name("format-2")
+    with sqlite3.connect(tmp_path / "calibserve.db") as connection:
+        connection.executescript((stored / "store.sql").read_text())
+        connection.execute("UPDATE calibserve_audit_answers SET labelled = ?", [time.time()])  # Or it would expire.
+    server = serve("--model", STORED / "model", "--precision", "float32", "--passes", 4)
+    expected = json.loads((stored / "answer.json").read_text())
+    (answer,) = server.predict((STORED / "image.png").read_bytes(), max_error=0.4)["predictions"]
+    assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
+    assert answer["ood"] == pytest.approx(expected["ood"], abs=0.01)
+    assert (answer["decision"], len(answer["prediction_set"])) == (
+        expected["decision"],
+        len(expected["prediction_set"]),
+    )
+    assert server.get("/v1/monitor").json()["audit"]["accuracy"] == 1
+
+    data, calibration = read_validation(stored / "logits.npz"), Calibration.load(stored / "calibration.json")
+    assert (data.digest(), data.dropout_digest) == (calibration.data_digest, calibration.dropout_digest)
+    assert server.refit((stored / "logits.npz").read_bytes()).json()["novelty"] == "features"
