@@ -17,6 +17,7 @@ IN_MEMORY = "sqlite://"
 
 _WRITE_LOCK = 0x63616C6962  # Any number will do, if it is the same on every replica and in every release.
 _STATEMENT_SECONDS = 5
+_SQLITE_LOCK_SECONDS = 15  # Deleting a large audit sample locks the whole file for some seconds.
 
 
 class Database:
@@ -59,6 +60,13 @@ class Database:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise StoreError(f"the calibration store is unavailable ({cause}); check it, then retry") from error
 
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """A transaction whose reads all see the database as it was at one moment."""
+        with self.transaction() as connection:
+            connection.exec_driver_sql("BEGIN" if self.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+            yield connection
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -92,7 +100,7 @@ def _sqlite(url: sql.URL, read_only: bool) -> sql.Engine:
         return sql.create_engine(IN_MEMORY, connect_args={"check_same_thread": False}, **one_connection)
     if read_only:
         url = url.set(database=f"file:{quote(str(url.database))}", query={"mode": "ro", "uri": "true"})
-    return sql.create_engine(url.set(drivername="sqlite"))
+    return sql.create_engine(url.set(drivername="sqlite"), connect_args={"timeout": _SQLITE_LOCK_SECONDS})
 
 
 def _is_in_memory(url: sql.URL) -> bool:

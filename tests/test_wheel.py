@@ -38,7 +38,8 @@ def test_a_wheel_serves_from_a_folder_with_its_own_models_package(tmp_path):
     with Server(tmp_path, command=[home / "bin/python", "-m", "calibserve.service"]) as server:
         assert server.predict(encoded(picture()))["calibration"]["version"] == 1
         assert server.refit(validation_file(classes=100), activate="always").json()["version"] == 2
-        assert "predict.js" in server.get("/").text
+        assert "web/start.js" in server.get("/").text
+        assert server.get("/web/start.js").status_code == 200
     (tmp_path / "v.npz").write_bytes(validation_file())
     evaluate = [home / "bin/calibserve", "evaluate", "v.npz", "--splits", "1", "--method", "ts", "--report", "r.html"]
     subprocess.run(evaluate, cwd=tmp_path, check=True)

@@ -82,7 +82,7 @@ class Store:
         """Every version and every activation, newest first."""
         v, a = versions.c, activations.c
         stored = select(v.number, v.created, v.method, v.rows, v.passes, v.reason).where(self._owns(versions))
-        with self.database.transaction() as connection:
+        with self.database.snapshot() as connection:
             changes = connection.execute(select(activations).where(self._owns(activations)).order_by(a.id.desc())).all()
             rows = connection.execute(stored.where(v.number > 0).order_by(v.number.desc())).all()
             latest = changes[0] if changes else None

@@ -126,7 +126,7 @@ def test_a_transformers_model_that_is_no_classifier_is_refused(transformers, tmp
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text('{"model_type": "vit"}')
     monkeypatch.setattr("calibserve.models.loading.from_transformers.find_spec", lambda _: None)
-    with pytest.raises(ModelError, match=r"calibserve\[transformers\]"):
+    with pytest.raises(ModelError, match="pip install transformers"):
         load_model(str(tmp_path))
 
 

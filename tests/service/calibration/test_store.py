@@ -114,7 +114,9 @@ def test_writers_on_many_connections_take_turns(store_url):
     def write(_):
         store = opened(store_url)
         store.seed(calibration, "shipped")
-        return store.add(calibration, "refit", True)[0].number
+        number, history = store.add(calibration, "refit", True)[0].number, store.history()
+        assert history.versions[0].active  # Both of its lists are from one moment.
+        return number
 
     with ThreadPoolExecutor(8) as pool:
         assert sorted(pool.map(write, range(16))) == list(range(2, 18))
