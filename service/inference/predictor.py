@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from os import PathLike, fspath
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +18,13 @@ from ..calibration.active_version import ActiveVersion
 from ..calibration.startup import read_store
 from ..calibration.versions import NO_VERSION
 from ..errors import NoModelError, SetupError
-from ..monitoring.monitor import Monitor
 from ..served_model import NO_MODEL, ServedModel, leave_cores_to_the_model, load_sampler
 from ..settings import PredictSettings
 from .answer import Answer, ImageAnswer, image_answers
 from .options import Options, ResolvedOptions
+
+if TYPE_CHECKING:  # Only a server has a monitor, and importing its statistics takes half a second.
+    from ..monitoring.monitor import Monitor
 
 _IMAGES_AT_ONCE = 64
 
@@ -32,7 +34,7 @@ class Predictor:
     model: ServedModel | None
     settings: PredictSettings
     active: ActiveVersion
-    monitor: Monitor | None = None
+    monitor: "Monitor | None" = None
     """A server's record of its traffic."""
 
     def answer_pixels(self, pixels: Sequence[Pixels] | Pixels, options: ResolvedOptions) -> list[ImageAnswer]:
