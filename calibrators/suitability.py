@@ -34,7 +34,7 @@ def check_shape(passes: int, classes: int, its_passes: int | None, its_classes: 
         raise DataError(f"these logits have {classes} classes, and {owner} has {its_classes}")
     if its_passes is not None and (passes > 1) != (its_passes > 1):
         raise DataError(
-            f"these logits have {passes} pass(es) a row, and {owner} is for {its_passes}; a map for a single pass is "
-            f"wrong for an average of passes, and the reverse. Make matching logits with `calibserve collect`; "
-            f"`--no-dropout` makes it, and the service, run a single pass"
+            f"these logits have {passes} {'pass' if passes == 1 else 'passes'} a row, and {owner} is for {its_passes}; "
+            f"a map for a single pass is wrong for an average of passes, and the reverse. Make matching logits with "
+            f"`calibserve collect`; `--no-dropout` makes it, and the service, run a single pass"
         )

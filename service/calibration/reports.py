@@ -44,9 +44,10 @@ def version_report(version: "Version", policy: Policy = DEFAULT_POLICY) -> dict[
 
 def calibration_summary(calibration: Calibration, policy: Policy = DEFAULT_POLICY) -> str:
     approach = _shown_approach(calibration, policy)
+    passes = "1 pass" if calibration.passes == 1 else f"{calibration.passes} passes"
     parts = [
-        f"{calibration.method} on {calibration.rows:,} rows × {calibration.passes} passes × {calibration.classes} "
-        f"classes. Figures are before → after, on a held-out fifth."
+        f"{calibration.method} on {calibration.rows:,} rows × {passes} × {calibration.classes} classes. "
+        f"Figures are before → after, on a held-out fifth."
     ]
     if calibration.chosen or calibration.corrections:
         parts[0] += f"\n{'It chose' if calibration.chosen else 'The steps are'} {_steps(calibration, approach)}."
