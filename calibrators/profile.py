@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 from .copies import count_distinct
+from .summaries import middles
 from .validation_set import ValidationSet
 
 _QUANTILES = 200
@@ -55,8 +56,7 @@ class Profile(BaseModel):
 
 
 def quantiles(values: NDArray[Any]) -> tuple[float, ...]:
-    ranks = (np.arange(_QUANTILES) + 0.5) * len(values) / _QUANTILES
-    return tuple(np.sort(values)[ranks.astype(int)].tolist())
+    return tuple(np.sort(values)[middles(len(values), _QUANTILES)].tolist())
 
 
 def _scores(means: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:

@@ -4,15 +4,17 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
 
+from ..backend import to_numpy
 from ..calibration import REFERENCE_POINTS, Calibration
 from ..files.checks import Array
 from ..maps import Map
 from ..novelty import Novelty, fit_novelty
 from ..profile import Profile
 from ..suitability import allowed_approaches
+from ..summaries import evenly_spaced
 from ..validation_set import ValidationSet
 from .certifier import Certifier
 from .fitter import Method
@@ -94,7 +96,4 @@ def _with_shift(method: Method, shift: bool) -> Method:
 
 
 def _quantiles(scores: Tensor) -> Any:
-    rows = scores.shape[1]
-    points = min(rows, REFERENCE_POINTS)
-    ranks = ((torch.arange(points, dtype=torch.float64) + 0.5) * rows / points).long()
-    return scores.cpu().sort().values[:, ranks].tolist()
+    return [evenly_spaced(np.sort(score), REFERENCE_POINTS).tolist() for score in to_numpy(scores)]

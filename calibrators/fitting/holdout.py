@@ -13,6 +13,7 @@ from ..maps import IDENTITY
 from ..quality import Figures, losses, measure
 from ..recalibration import Recalibration
 from ..suitability import allowed_approaches
+from ..summaries import mean_and_error
 from ..validation_set import ValidationSet
 from .calibrate import calibrate
 from .class_terms import fit_class_terms
@@ -97,8 +98,8 @@ def run_trial(
 
 def _nll_change(after: Tensor, before: Tensor, labels: Tensor) -> tuple[float, float]:
     """The change in mean NLL from one set of probabilities to another, and two standard errors of it."""
-    change = losses(after, labels) - losses(before, labels)
-    return change.mean().item(), 2 * change.std().item() / math.sqrt(len(change))
+    change, error = mean_and_error(losses(after, labels) - losses(before, labels))
+    return change, 2 * error
 
 
 def _head_start(parameters: int, rows: int) -> float:

@@ -52,9 +52,8 @@ class _Loss:
 
     def __init__(self, logs: Tensor, labels: Tensor) -> None:
         best, top = logs.topk(2)
-        self._others = (
-            logs - best[:, 1:]
-        ).float()  # Measured from the second class, so the exponentials are at most 1.
+        # Measured from the second class, so the exponentials are at most 1.
+        self._others = (logs - best[:, 1:]).float()
         self._top = top[:, :1]
         self._gap = to_numpy(best[:, 0] - best[:, 1])
         self._deficit = to_numpy(best[:, 0] - logs.gather(1, labels[:, None])[:, 0])

@@ -17,6 +17,7 @@ from ..backend import log_softmax
 from ..corrections import Correction
 from ..errors import DataError
 from ..quality import measure
+from ..summaries import mean_and_error
 from .class_terms import fit_class_terms
 from .fitter import Fitter, MapMethod
 from .image_temperature import TOP_CLASS_WEIGHT, fit_image_temperature
@@ -105,8 +106,7 @@ def _is_worth_a_temperature(before: Tensor, after: Tensor, labels: Tensor) -> bo
 
 def _gain(before: Tensor, after: Tensor) -> tuple[float, float]:
     """How much the mean loss falls, and the standard error of that."""
-    gains = before - after
-    return gains.mean().item(), gains.std().item() / math.sqrt(len(gains))
+    return mean_and_error(before - after)
 
 
 def _is_clear(gain: float, error: float) -> bool:

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from ..packed import PackedArray
-from .distance import Floats, evenly_spaced
+from ..summaries import evenly_spaced
+from .distance import Floats
 from .layers import EarlyLayers, LastLayer
 
 _FOLDS = 3

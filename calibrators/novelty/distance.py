@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from ..packed import PackedArray
+from ..summaries import evenly_spaced
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 
@@ -118,12 +119,6 @@ def distance_to_class_means(rows: Floats, classes: NDArray[np.integer[Any]]) -> 
         points=(means @ rotation * weights / unit).astype(np.float16),
         neighbours=1,
     )
-
-
-def evenly_spaced(values: NDArray[Any], most: int) -> NDArray[Any]:
-    """At most so many of the values, from the middles of equal runs. Of sorted values, these are quantiles."""
-    count = min(most, len(values))
-    return values.take(((np.arange(count) + 0.5) * len(values) / count).astype(int), 0)
 
 
 def _principal_axes(centred: Floats, most: int) -> Floats:

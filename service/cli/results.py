@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
+from ...calibrators.scores import SCORES
 from ..inference.answer import Answer, ImageAnswer, RankedClass, to_json
 
-_SCORES = ("entropy", "variation_ratio", "mutual_information")
 _COLUMNS = (
     *("file", "label", "class_index", "confidence", "decision", "prediction_set", "top"),
-    *("flagged", "novelty_percentile", *_SCORES, "error"),
+    *("flagged", "novelty_percentile", *SCORES, "error"),
 )
 # What a spreadsheet would run as a formula, and what it would turn into a number or a date.
 _FORMULA, _NUMBER = re.compile(r"\s*[=+\-@]|[\t\r]"), re.compile(r"\d[\d\s.,:/%eE+-]*")
@@ -67,7 +67,7 @@ def print_table(results: Iterable[FileResult], name_width: int) -> None:
 
 def _cells(answer: ImageAnswer) -> dict[str, Any]:
     return {
-        **{name: getattr(answer, name) for name in ("label", "class_index", "confidence", "decision", *_SCORES)},
+        **{name: getattr(answer, name) for name in ("label", "class_index", "confidence", "decision", *SCORES)},
         "prediction_set": " | ".join(each.label for each in answer.prediction_set or ()),
         "top": " | ".join(f"{each.label} {each.probability:.4f}" for each in answer.top),
         "flagged": answer.ood and answer.ood.flagged,
